@@ -1,0 +1,1 @@
+"""The frozen vision transformer: finding its weights, loading them, and running it."""

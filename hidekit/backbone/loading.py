@@ -1,0 +1,178 @@
+"""Building timm's `VisionTransformer` from a checkpoint, with every tensor accounted for."""
+
+import math
+import pickle
+import re
+from functools import partial
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+from torch import Tensor, nn
+
+from hidekit.backbone.weights import Weights
+from hidekit.errors import HidekitError, check_choice, listing
+
+State = dict[str, Tensor]
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
+
+_IMAGENET = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+_UNUSED = re.compile(r"(head|head_dist|pre_logits|pooler|classifier)\.|(.*\.)?mask_token")
+_FROM_TRANSFORMERS = {
+    r"^(vit|dinov2)\.": "",
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^layernorm\.": "norm.",
+    r"^encoder\.layer\.": "blocks.",
+    r"\.layernorm_before\.": ".norm1.",
+    r"\.layernorm_after\.": ".norm2.",
+    r"\.attention\.attention\.": ".attn.",
+    r"\.attention\.output\.dense\.": ".attn.proj.",
+    r"\.intermediate\.dense\.": ".mlp.fc1.",
+    r"\.output\.dense\.": ".mlp.fc2.",
+    r"\.layer_scale(\d)\.lambda1": r".ls\1.gamma",
+}
+
+
+def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisation]:
+    """The model for `size`-pixel inputs, and the input mean and deviation that it expects."""
+    state, described = _read(weights), weights.description
+    if any("encoder.layer." in key for key in state):
+        state = _rename(state)
+    if "architecture" in described:
+        vit = _from_timm_name(described, size)
+        published = vit.pretrained_cfg | described.get("pretrained_cfg", {})
+        normalisation = published["mean"], published["std"]
+    else:
+        vit = _from_transformers(described, size) if described else _from_shapes(state, size)
+        half = (0.5,) * 3, (0.5,) * 3
+        mean, std = half if described.get("model_type") == "vit" else _IMAGENET
+        normalisation = described.get("image_mean", mean), described.get("image_std", std)
+
+    patch = vit.patch_embed.patch_size[0]
+    if size % patch:
+        below = max(size // patch, 1) * patch
+        raise HidekitError(
+            f"image_size={size} is not a multiple of this backbone's patch size, {patch}; "
+            f"choose from: {below}, {below + patch} and so on."
+        )
+    try:  # timm resizes the position embedding, and converts the formats that it knows.
+        state = checkpoint_filter_fn(state, vit, adapt_layer_scale=True)
+    except (RuntimeError, KeyError, ValueError) as error:
+        raise HidekitError(f"{weights.file} does not fit the backbone ({error}).") from error
+    state = {key: value for key, value in state.items() if not _UNUSED.match(key)}
+    _check_matched(weights, state, vit.state_dict())
+    vit.load_state_dict(state)
+    return vit, normalisation
+
+
+def _read(weights: Weights) -> State:
+    try:
+        if weights.file.suffix == ".safetensors":
+            return load_file(weights.file)
+        saved = torch.load(weights.file, map_location="cpu", weights_only=True)
+        state = saved.get("state_dict", saved.get("model", saved))
+        return {key.removeprefix("module."): value for key, value in state.items()}
+    except (
+        SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        LookupError,
+        AttributeError,
+    ) as error:
+        raise HidekitError(
+            f"{weights.file} is not an intact safetensors file or a PyTorch file of plain tensors."
+        ) from error
+
+
+def _rename(state: State) -> State:
+    """timm's names for transformers' tensors, with query, key and value fused."""
+    renamed = {}
+    for key, value in state.items():
+        for pattern, replacement in _FROM_TRANSFORMERS.items():
+            key = re.sub(pattern, replacement, key)
+        renamed[key] = value
+    for query in [key for key in renamed if ".attn.query." in key]:
+        parts = [query.replace("query", part) for part in ("query", "key", "value")]
+        if missing := [part for part in parts if part not in renamed]:
+            raise HidekitError(f"The checkpoint lacks {listing(missing)}.")
+        renamed[query.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
+    return renamed
+
+
+def _from_timm_name(described: dict[str, Any], size: int) -> VisionTransformer:
+    name = described["architecture"]
+    arguments = described.get("model_args", {}) | {"num_classes": 0, "img_size": size}
+    try:
+        vit = timm.create_model(name, **arguments)
+    except (RuntimeError, TypeError) as error:
+        raise HidekitError(
+            f"{name!r} is not a timm ViT; choose from: timm.list_models('vit_*')."
+        ) from error
+    if not isinstance(vit, VisionTransformer):
+        raise HidekitError(f"{name!r} is a {type(vit).__name__}, not timm's VisionTransformer.")
+    return vit
+
+
+def _from_transformers(described: dict[str, Any], size: int) -> VisionTransformer:
+    check_choice("model_type", described.get("model_type"), ("vit", "dinov2"))
+    check_choice("hidden_act", described.get("hidden_act", "gelu"), ("gelu",))
+    width = described["hidden_size"]
+    dinov2 = described["model_type"] == "dinov2"
+    return VisionTransformer(
+        img_size=size,
+        num_classes=0,
+        patch_size=described["patch_size"],
+        embed_dim=width,
+        depth=described["num_hidden_layers"],
+        num_heads=described["num_attention_heads"],
+        mlp_ratio=described["mlp_ratio"] if dinov2 else described["intermediate_size"] / width,
+        qkv_bias=described.get("qkv_bias", True),
+        init_values=1.0 if dinov2 else None,
+        norm_layer=partial(nn.LayerNorm, eps=described["layer_norm_eps"]),
+    )
+
+
+def _from_shapes(state: State, size: int) -> VisionTransformer:
+    """A bare file is a standard ViT, whose heads are 64 wide; its tensors tell the rest."""
+    needed = ("patch_embed.proj.weight", "blocks.0.mlp.fc1.weight", "pos_embed")
+    if missing := [key for key in needed if key not in state]:
+        raise HidekitError(f"The checkpoint lacks {listing(missing)}; it has {listing(state, 3)}.")
+    width, _, patch, _ = state["patch_embed.proj.weight"].shape
+    if width % 64 or width > 1024:
+        raise HidekitError(
+            f"A checkpoint of width {width} does not tell its number of heads; "
+            "set architecture to its timm name."
+        )
+    positions = state["pos_embed"].shape[1]
+    return VisionTransformer(
+        img_size=size,
+        num_classes=0,
+        patch_size=patch,
+        embed_dim=width,
+        depth=1 + max(int(key.split(".")[1]) for key in state if key.startswith("blocks.")),
+        num_heads=width // 64,
+        mlp_ratio=len(state["blocks.0.mlp.fc1.weight"]) / width,
+        init_values=1.0 if any(".ls1." in key for key in state) else None,
+        no_embed_class="mask_token" not in state and math.isqrt(positions) ** 2 == positions,
+    )
+
+
+def _check_matched(weights: Weights, state: State, wanted: State) -> None:
+    faults = {
+        "lacks": [key for key in wanted if key not in state],
+        "has no place for": [key for key in state if key not in wanted],
+        "has the wrong shape for": [
+            f"{key} ({list(state[key].shape)}, not {list(value.shape)})"
+            for key, value in wanted.items()
+            if key in state and state[key].shape != value.shape
+        ],
+    }
+    if found := [f"{fault} {listing(keys)}" for fault, keys in faults.items() if keys]:
+        raise HidekitError(f"The checkpoint {weights.file} {'; it '.join(found)}.")

@@ -1,0 +1,140 @@
+"""The frozen forward pass with per-image prefixes, shared by training, prediction and probes."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from timm.layers import Attention, LayerScale
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+from hidekit.backbone.loading import Normalisation
+from hidekit.errors import HidekitError
+
+
+@dataclass
+class Trace:
+    """Pass one to a forward pass to receive each block's activations."""
+
+    attention: list[Tensor] = field(default_factory=list)  # [B, heads, tokens, prefix + tokens]
+    class_token: list[Tensor] = field(default_factory=list)  # [B, width]
+
+
+class Backbone(nn.Module):
+    """timm's `VisionTransformer`, frozen. It takes over `vit` and casts its weights once.
+
+    Matrix products run in `dtype`; norms and the residual stream stay in fp32. A prefix joins the
+    output of the key and value projections, as in the released code, or with `prefix_input`
+    their input, as in the paper.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        vit: VisionTransformer,
+        normalisation: Normalisation,
+        dtype: torch.dtype = torch.float32,
+        prefix_input: bool = False,
+    ) -> None:
+        super().__init__()
+        self.vit = vit.eval().requires_grad_(False)
+        self.dtype, self.prefix_input = dtype, prefix_input
+        self.width: int = vit.embed_dim
+        self.depth = len(vit.blocks)
+        self.image_size: int = vit.patch_embed.img_size[0]
+        for name, values in zip(("mean", "std"), normalisation, strict=True):
+            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1))
+        self._class_token_only = (
+            type(vit) is VisionTransformer and vit.global_pool == "token" and vit.attn_pool is None
+        )
+        if dtype != torch.float16:  # Small scales would underflow in fp16.
+            for block in filter(_is_standard, vit.blocks):
+                block.ls1, block.ls2 = (
+                    _fold(block.ls1, block.attn.proj),
+                    _fold(block.ls2, block.mlp.fc2),
+                )
+        for module in vit.blocks.modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def forward(
+        self, pixels: Tensor, prefix: Tensor | None = None, trace: Trace | None = None
+    ) -> Tensor:
+        """fp32 features [B, width] of `pixels` [B, 3, size, size], whose values are 0 to 255.
+
+        `prefix` [B or 1, blocks, 2, length, width] holds key and value rows for the first blocks.
+        """
+        prompted = 0 if prefix is None else prefix.shape[1]
+        if prompted > self.depth:
+            raise HidekitError(
+                f"prompt_blocks={prompted} exceeds the backbone's {self.depth} blocks."
+            )
+        half = self.dtype != torch.float32
+        with torch.autocast(self.device.type, self.dtype) if half else nullcontext():
+            x = self.vit.patch_embed((pixels.to(self.device) - self.mean) / self.std)
+            x = self.vit.norm_pre(self.vit._pos_embed(x.float()))  # [B, tokens, width]
+            for index, block in enumerate(self.vit.blocks):
+                rows = prefix[:, index] if prefix is not None and index < prompted else None
+                x = self._block(block, x, rows, index == self.depth - 1, trace)
+        return self.vit.forward_head(self.vit.norm(x), pre_logits=True)
+
+    def _block(
+        self, block: Block, x: Tensor, rows: Tensor | None, last: bool, trace: Trace | None
+    ) -> Tensor:
+        if not _is_standard(block):
+            if rows is not None or trace is not None:
+                raise HidekitError(
+                    "This ViT's blocks do not use standard attention, so it takes no prompts or "
+                    "attention probes; use another backbone or a frozen method."
+                )
+            return block(x)
+        attn = block.attn
+        normed = block.norm1(x)
+        q, k, v = attn.qkv(normed).unflatten(-1, (3, attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        if rows is not None:
+            prefix_k, prefix_v = self._prefix_heads(attn, rows).to(k.dtype)
+            k = torch.cat([prefix_k.expand(len(x), -1, -1, -1), k], dim=2)
+            v = torch.cat([prefix_v.expand(len(x), -1, -1, -1), v], dim=2)
+        q, k = attn.q_norm(q), attn.k_norm(k)  # [B, heads, tokens, head width]
+        if trace is not None:
+            trace.attention.append((q @ k.mT * attn.scale).float().softmax(-1))
+        if last and self._class_token_only:  # Nothing reads the other tokens any more.
+            q, x = q[:, :, :1], x[:, :1]
+        mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        x = x + block.ls1(attn.proj(attn.norm(mixed)))
+        x = x + block.ls2(block.mlp(block.norm2(x)))
+        if trace is not None:
+            trace.class_token.append(x[:, 0])
+        return x
+
+    def _prefix_heads(self, attn: Attention, rows: Tensor) -> Tensor:
+        """[B, 2, length, width] to [2, B, heads, length, head width]."""
+        if self.prefix_input:
+            projected = attn.qkv(rows).unflatten(-1, (3, -1))  # [B, 2, length, qkv, width]
+            rows = torch.stack([projected[:, 0, :, 1], projected[:, 1, :, 2]], dim=1)
+        return rows.unflatten(-1, (attn.num_heads, -1)).permute(1, 0, 3, 2, 4)
+
+
+def _is_standard(block: nn.Module) -> bool:
+    return (
+        type(block) is Block
+        and type(block.attn) is Attention
+        and getattr(block.attn, "gate", None) is None
+    )
+
+
+def _fold(scale: nn.Module, linear: nn.Linear) -> nn.Module:
+    """Move a layer scale into the linear layer before it, and return what replaces it."""
+    if isinstance(scale, LayerScale):
+        linear.weight.mul_(scale.gamma[:, None])
+        if linear.bias is not None:
+            linear.bias.mul_(scale.gamma)
+        return nn.Identity()
+    return scale

@@ -1,0 +1,1 @@
+"""Images, the data sets that hold them, and their division into tasks."""

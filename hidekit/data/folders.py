@@ -1,0 +1,81 @@
+"""Folders and zip files of `<class>/` or `train/<class>/` and `test/<class>/` images."""
+
+import unicodedata
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from hidekit.data.images import File, Image
+from hidekit.errors import HidekitError, listing
+
+Classes = dict[str, list[Image]]
+"""Each class's images, in the order of their file names."""
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+_TEST_NAMES = ("test", "val", "valid", "validation")
+
+
+def image_files(folder: File) -> Iterator[File]:
+    """Every image file under `folder`, by name, without hidden and system files."""
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from image_files(entry)
+        elif entry.name.lower().endswith(SUFFIXES):
+            yield entry
+
+
+def read_folder(path: Path) -> tuple[Classes, Classes | None]:
+    """The training images, and the test images if the folder sets any apart."""
+    try:
+        root = _unwrap(path if path.is_dir() else zipfile.Path(path))
+        if splits := _splits(root):
+            return _classes(splits[0]), _classes(splits[1]) if splits[1] else None
+        return _classes(root), None
+    except zipfile.BadZipFile as error:
+        raise HidekitError(f"{path} is not a folder or an intact zip file ({error}).") from error
+
+
+def _name(entry: File) -> str:
+    return unicodedata.normalize("NFC", entry.name)  # macOS stores accents decomposed.
+
+
+def _entries(folder: File) -> list[File]:
+    visible = (e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX")))
+    return sorted(visible, key=_name)
+
+
+def _folders(folder: File) -> list[File]:
+    return [entry for entry in _entries(folder) if entry.is_dir()]
+
+
+def _splits(folder: File) -> tuple[File, File | None] | None:
+    """The training and test folders. A lone class called "train", as in CIFAR-100, is no split."""
+    named = {child.name.lower(): child for child in _folders(folder)}
+    if "train" not in named or not _folders(named["train"]):
+        return None
+    test = next((named[name] for name in _TEST_NAMES if name in named), None)
+    return (named["train"], test) if test or len(named) == 1 else None
+
+
+def _unwrap(folder: File) -> File:
+    """Step into a wrapping folder."""
+    if _splits(folder):
+        return folder
+    children = _folders(folder)
+    if len(children) == 1 and _folders(children[0]):
+        return _unwrap(children[0])
+    if inner := [child for child in children if (splits := _splits(child)) and splits[1]]:
+        if len(inner) > 1:
+            names = listing(child.name for child in inner)
+            raise HidekitError(f"{folder} holds several data sets ({names}); choose one.")
+        return inner[0]
+    return folder
+
+
+def _classes(folder: File) -> Classes:
+    children = _folders(folder)
+    if not children:
+        raise HidekitError(
+            f"{folder} has no class folders; expected <class>/ or train/<class>/ and test/<class>/."
+        )
+    return {_name(child): [Image.from_file(f) for f in image_files(child)] for child in children}

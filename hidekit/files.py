@@ -1,0 +1,44 @@
+"""Where files live, how they are named by content, and how they are written safely."""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+
+
+def runs_folder(out: str | Path | None = None) -> Path:
+    """The folder that holds runs: `out`, else `$HIDEKIT_RUNS`, else `./runs`."""
+    return Path(out or os.environ.get("HIDEKIT_RUNS") or "runs").expanduser().resolve()
+
+
+def downloads_folder() -> Path:
+    """The folder that holds data sets: `$HIDEKIT_DATA`, else `~/.cache/hidekit`."""
+    return Path(os.environ.get("HIDEKIT_DATA") or "~/.cache/hidekit").expanduser()
+
+
+def shipped(name: str) -> Path:
+    """The project's `data` or `notebooks` folder, in a wheel or in a checkout."""
+    packaged = _PACKAGE / "_shipped" / name
+    return packaged if packaged.is_dir() else _PACKAGE.parent / name
+
+
+def digest(*parts: object) -> str:
+    """A stable hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave `path` with its old content or its new, whenever the process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,69 @@
+"""Within-task prediction (WTP): learning one task's prompt and its rows of the head."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hidekit.bank import Bank
+from hidekit.config import Config
+from hidekit.data.stream import Task
+from hidekit.hardware import generator
+from hidekit.methods.losses import CR
+from hidekit.methods.trainer import Optimiser, train
+from hidekit.readout.fit import Learned
+from hidekit.readout.heads import learn_key
+
+
+def ensemble(own: Tensor, earlier: Sequence[Tensor], kind: str, alpha: float) -> Tensor:
+    """p_t from e_t and the `earlier` e_i: the paper sums them, the released code averages."""
+    if kind == "none" or not earlier:
+        return own
+    total = torch.stack(list(earlier)).sum(0)
+    return alpha * (total if kind == "sum" else total / len(earlier)) + (1 - alpha) * own
+
+
+class WithinTask:
+    """The tensors that a new task trains, and their loss: Eq. (10)."""
+
+    def __init__(self, config: Config, bank: Bank, classes: int, past: Sequence[Learned]) -> None:
+        self.config, self.backbone = config, bank.backbone
+        device, width = self.backbone.device, self.backbone.width
+        shape = config.prompt_blocks, 2, config.prompt_length, width
+        first = 2 * torch.rand(shape, generator=generator(config.seed, "prompt")) - 1
+        self.own = (past[-1].own if past else first).to(device, copy=True).requires_grad_()
+        # Only this task's rows exist, which is what masking the other logits amounts to.
+        self.weight = torch.zeros(classes, width, device=device, requires_grad=True)
+        self.bias = torch.zeros(classes, device=device, requires_grad=True)
+        self.earlier = [task.own.to(device) for task in past]
+        self.old_means = torch.cat([torch.zeros(0, width), *(t.means for t in past)]).to(device)
+        groups = [([self.own], config.lr), ([self.weight, self.bias], config.head_lr)]
+        self.optimiser = Optimiser(groups, bank.precision)
+
+    def prompt(self) -> Tensor:
+        return ensemble(self.own, self.earlier, self.config.ensemble, self.config.alpha)
+
+    def loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
+        config = self.config
+        features = self.backbone(pixels, self.prompt()[None])
+        loss = F.cross_entropy(F.linear(features, self.weight, self.bias), labels)
+        if config.cr_weight:
+            cr = CR[config.cr_form](features, self.old_means, config.cr_temperature)
+            loss = loss + config.cr_weight * cr
+        return loss
+
+
+def learn_task(config: Config, bank: Bank, task: Task, past: Sequence[Learned]) -> Learned:
+    """Train on `task`, given what earlier tasks left."""
+    model = WithinTask(config, bank, len(task.classes), past)
+    train(task, model.loss, model.optimiser, config, bank, f"WTP of task {task.index + 1}")
+    prompt, own, weight, bias = (
+        tensor.detach().cpu() for tensor in (model.prompt(), model.own, model.weight, model.bias)
+    )
+    if config.ensemble == "mean":  # The released code keeps the mixture in place of e_t.
+        own = prompt
+    key = learn_key(bank.uninstructed(task.images), generator(config.seed, "key", task.index))
+    instructed = bank.instructed(task.images, [prompt], torch.zeros_like(task.labels))
+    means = torch.stack([rows.mean(0) for rows in task.by_class(instructed)])
+    return Learned(prompt, own, weight, bias, key, means)

@@ -1,0 +1,1 @@
+"""Routers and heads, fitted to class statistics alone."""

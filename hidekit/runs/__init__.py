@@ -1,0 +1,1 @@
+"""Running a method over a stream, and keeping the result."""

@@ -1,0 +1,90 @@
+"""Finding a run by what determines its numbers, and finishing it from wherever it stopped."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+
+from filelock import FileLock, Timeout
+
+from hidekit import progress
+from hidekit.bank import Bank
+from hidekit.config import Config
+from hidekit.data.stream import Stream, load_stream
+from hidekit.errors import HidekitError
+from hidekit.files import digest
+from hidekit.methods import METHODS
+from hidekit.runs import store
+from hidekit.runs.record import make_record, score
+
+RECIPE = 1  # Raise this when a change to the code changes what a configuration computes.
+BANK = ".bank"
+
+
+class Job:
+    """A configuration with its data and weights at hand, and so with a name."""
+
+    def __init__(self, config: Config, out: Path) -> None:
+        self.config, self.out = config, out
+        self.stream: Stream = load_stream(config)
+        self.bank = Bank(config, out / BANK)
+        train, test = self.stream.train.digest, self.stream.test.digest
+        training = digest(RECIPE, self.bank.identity, train, config.seed, config.training_settings())
+        rest = digest(training, test, self.stream.classes, config.readout_settings())
+        self.training = training[:10]
+        self.folder = out / f"{config.method}-{self.training}-{rest[:8]}"
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / store.RECORD).is_file()
+
+    def siblings(self) -> list[Path]:
+        """The runs, finished or not, that have this one's training."""
+        return sorted(file.parent for file in self.out.glob(f"*-{self.training}-*/{store.MODEL}"))
+
+    def lock(self) -> FileLock:
+        """Held while writing. It covers the training, so that two readouts never both train."""
+        return FileLock(self.out / ".locks" / self.training)
+
+    def finish(self) -> None:
+        if self.finished:
+            return
+        lock = self.lock()
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            print(f"Waiting for another process to finish {self.folder.name}.", file=sys.stderr)
+            lock.acquire()
+        try:
+            if not self.finished:
+                self._learn_remaining_tasks()
+        finally:
+            lock.release()
+
+    def _learn_remaining_tasks(self) -> None:
+        config, stream, folder = self.config, self.stream, self.folder
+        method, history = METHODS[config.method](config, self.bank), []
+        if (folder / store.MODEL).is_file():
+            state, history = store.read_model(folder)
+            method.load(state)
+        for partial in folder.glob(".*.partial"):  # Left by a process that was killed.
+            partial.unlink()
+        for sibling in self.siblings() if config.prompted else []:
+            with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
+                method.adopt(store.read_model(sibling)[0])
+        stream.check_readable()
+
+        tasks = [stream.task(index) for index in range(len(history), config.tasks)]
+        tests = [stream.test.select(stream.test.tasks == task.index).images for task in tasks]
+        with progress.job(sum(map(method.work, tasks, tests))):
+            for task in tasks:
+                started = perf_counter()
+                method.learn(task)
+                learned = perf_counter()
+                seen = stream.seen(task.index)
+                scores = score(method.predict(seen.images, seen.tasks), seen)
+                seconds = {"learn": learned - started, "evaluate": perf_counter() - learned}
+                history.append(scores | {part: round(s, 2) for part, s in seconds.items()})
+                store.write_model(folder, method.state(), history)
+        record = make_record(folder.name, config, stream, self.bank, history)
+        store.write_record(folder / store.RECORD, record)

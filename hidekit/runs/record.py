@@ -1,0 +1,71 @@
+"""Scoring predictions, and the record that sums up a run."""
+
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+
+import torch
+
+from hidekit import metrics
+from hidekit.bank import Bank
+from hidekit.config import Config
+from hidekit.data.stream import Split, Stream
+from hidekit.methods.base import Prediction
+from hidekit.runs.store import FORMAT, Record
+
+
+def score(prediction: Prediction, seen: Split) -> Record:
+    """One row of the accuracy matrix, in per cent, and how the tasks were identified."""
+    tasks = int(seen.tasks.max()) + 1
+    right = (prediction.logits.argmax(1) == seen.labels).double()
+    counts = torch.bincount(seen.tasks * tasks + prediction.tasks, minlength=tasks**2)
+    confusion = counts.view(tasks, tasks)  # [true, inferred]
+    return {
+        "accuracy": (100 * seen.tasks.bincount(right) / seen.tasks.bincount()).tolist(),
+        "task_accuracy": 100 * int(confusion.trace()) / len(seen),
+        "task_confusion": confusion.tolist(),
+    }
+
+
+def results(history: list[Record]) -> Record:
+    """The metrics of the scores after each task."""
+    accuracy = [stage["accuracy"] for stage in history]
+    return {
+        "faa": metrics.faa(accuracy),
+        "caa": metrics.caa(accuracy),
+        "ffm": metrics.ffm(accuracy),
+        "new_task_accuracy": metrics.new_task_accuracy(accuracy),
+        "task_accuracy": history[-1]["task_accuracy"],
+        "accuracy": accuracy,
+        "task_accuracy_curve": [stage["task_accuracy"] for stage in history],
+        "task_confusion": history[-1]["task_confusion"],
+    }
+
+
+def make_record(
+    name: str, config: Config, stream: Stream, bank: Bank, history: list[Record]
+) -> Record:
+    seconds = {part: [stage[part] for stage in history] for part in ("learn", "evaluate")}
+    cuda = bank.device.type == "cuda"
+    return {
+        "format": FORMAT,
+        "id": name,
+        "config": asdict(config),
+        **results(history),
+        "classes": stream.classes,
+        "task_sizes": stream.task_sizes,
+        "n_train": len(stream.train),
+        "n_test": len(stream.test),
+        "probes": {},
+        "seconds": {"total": round(sum(map(sum, seconds.values())), 2), **seconds},
+        "device": torch.cuda.get_device_name() if cuda else bank.device.type,
+        "threads": torch.get_num_threads(),
+        "precision": bank.precision,
+        "sha256": {
+            "weights": bank.weights.sha256,
+            "train": stream.train.digest,
+            "test": stream.test.digest,
+        },
+        "versions": {"python": platform.python_version()}
+        | {package: version(package) for package in ("hidekit", "torch", "timm")},
+    }

@@ -1,0 +1,62 @@
+"""A run's folder, as docs/runs.md describes it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from hidekit.errors import HidekitError
+from hidekit.files import write_atomically
+from hidekit.methods.base import State
+
+FORMAT = 1
+RECORD, MODEL = "record.json", "model.safetensors"
+Record = dict[str, Any]
+
+
+def write_record(file: Path, record: Record) -> None:
+    """One line for each top-level field: easy to read and to compare."""
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in record.items()]
+    write_atomically(file, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def read_record(file: Path) -> Record:
+    try:
+        record = json.loads(file.read_bytes())
+        _check_format(file, record["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise HidekitError(
+            f"{file} is damaged or is not a hidekit record; delete it and run again to rebuild it."
+        ) from error
+    return record
+
+
+def write_model(folder: Path, state: State, history: list[Record]) -> None:
+    """The state and the results so far go in one file, so that they cannot disagree."""
+    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in state.items()}
+    metadata = {"format": str(FORMAT), "history": json.dumps(history)}
+    write_atomically(folder / MODEL, save(tensors, metadata))
+
+
+def read_model(folder: Path) -> tuple[State, list[Record]]:
+    try:
+        with safe_open(folder / MODEL, "pt") as file:
+            metadata = file.metadata()
+            _check_format(folder / MODEL, int(metadata["format"]))
+            # Copies: a mapped file could not be replaced on Windows.
+            state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+            return state, json.loads(metadata["history"])
+    except (SafetensorError, FileNotFoundError) as error:
+        raise HidekitError(
+            f"{folder / MODEL} is missing or damaged; delete its folder and run again."
+        ) from error
+
+
+def _check_format(file: Path, version: int) -> None:
+    if version > FORMAT:
+        raise HidekitError(
+            f"{file} has format {version}, but this hidekit reads up to {FORMAT}; upgrade hidekit."
+        )
