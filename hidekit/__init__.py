@@ -1,0 +1,28 @@
+"""hidekit: prompt-based continual learning with a frozen vision transformer.
+
+The public surface is the names in `__all__`, and the `__all__` of `probes`, `figures`, `study`
+and `widgets`. Those four load on first use, so that training needs no plotting library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hidekit.errors import HidekitError
+
+if TYPE_CHECKING:
+    from hidekit import figures, probes, study, widgets
+    from hidekit.runs.run import Run, load, run
+
+__all__ = ["HidekitError", "Run", "figures", "load", "probes", "run", "study", "widgets"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Run", "load", "run"):
+        return getattr(import_module("hidekit.runs.run"), name)
+    if name in __all__:
+        return import_module(f"hidekit.{name}")
+    raise AttributeError(f"module 'hidekit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,8 @@ need no lock, and any of them may be deleted.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
 
 FORMAT = 1
-_BATCH = {"cpu": 20, "mps": 64, "cuda": 256}
+_BATCH = {"cpu": 25, "mps": 64, "cuda": 256}
 
 
 class Bank:
@@ -76,6 +77,15 @@ class Bank:
         table = self._table(self._name(prompt))
         return sum(image.key not in table for image in images)
 
+    @contextmanager
+    def scratch(self, batch_size: int | None) -> Iterator[None]:
+        """Compute in batches of `batch_size`, then forget the features held in memory."""
+        usual, self.batch_size = self.batch_size, batch_size or self.batch_size
+        try:
+            yield
+        finally:
+            self.batch_size, self._tables, self._files_read = usual, {}, set()
+
     def _features(
         self, images: Sequence[Image], prompts: Sequence[Tensor | None], which: list[int]
     ) -> Tensor:
@@ -101,9 +111,9 @@ class Bank:
 
     @torch.no_grad()
     def _compute(self, batch: list[tuple[Image, int]], prompts: Sequence[Tensor | None]) -> Tensor:
-        # Kernels differ by shape in their last bits. One shape makes a feature the same whichever
-        # run computes it first, and in whatever company.
-        rows = torch.arange(self.batch_size).clamp(max=len(batch) - 1)
+        # Kernels differ by shape in their last bits. Padding to one shape makes a stored feature
+        # the same whichever run computes it first, and in whatever company.
+        rows = torch.arange(self.batch_size if self.folder else len(batch)).clamp(max=len(batch) - 1)
         pixels = stack([image for image, _ in batch], self.config.image_size)[rows]
         chosen = [prompt for _, index in batch if (prompt := prompts[index]) is not None]
         prefix = torch.stack(chosen)[rows].to(self.device) if chosen else None

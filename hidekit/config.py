@@ -1,6 +1,7 @@
 """Everything that determines a run's numbers, and the three scales that preset it."""
 
 import math
+import os
 import types
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, fields
@@ -10,6 +11,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from hidekit.backbone.weights import ALIASES
 from hidekit.data import sources
 from hidekit.errors import HidekitError, check_choice
+from hidekit.files import digest
 
 Scale = Literal["demo", "laptop", "paper"]
 Router = Literal["keys", "tii", "lda", "true"]
@@ -47,6 +49,7 @@ class Config:
     schedule: Literal["constant", "cosine"] = "constant"
     crop: float = 0.3
     flip: bool = True
+    keep_patches: float = 1.0
     prompt_length: int = 5
     prompt_blocks: int = 5
     prefix: Literal["output", "input"] = "output"
@@ -92,6 +95,15 @@ class Config:
         frozen = {"ncm": (), "lda": ("shrinkage",), "ranpac-frozen": ("projection",)}
         return {key: getattr(self, key) for key in frozen.get(self.method, READOUT)}
 
+    def training_key(self) -> str:
+        """Equal where two configurations ask for the same training, without reading any file."""
+        inputs = {key: getattr(self, key) for key in ("seed", *INPUTS)}
+        return digest(inputs, self.training_settings())
+
+    def key(self) -> str:
+        """Equal where two configurations ask for the same run, on whatever hardware."""
+        return digest(self.training_key(), self.method, self.readout_settings())
+
     def changes(self) -> dict[str, Any]:
         """The arguments of `configure` that give this configuration."""
         given: dict[str, Any] = {"scale": self.scale}
@@ -102,6 +114,7 @@ class Config:
 
 
 KEYS = tuple(field.name for field in fields(Config))
+INPUTS = KEYS[KEYS.index("data") : KEYS.index("epochs")]
 TRAINING = KEYS[KEYS.index("epochs") : KEYS.index("router")]
 READOUT = KEYS[KEYS.index("router") : KEYS.index("projection")]
 
@@ -112,17 +125,17 @@ _SMALL = {
     "head_lr": 0.001,
     "schedule": "cosine",
     "crop": 0.75,
-    "align_steps": 60,
+    "epochs": 2,
+    "batch_size": 10,
     "align_samples": 8,
-    "align_lr": 0.1,
 }
 SCALES: dict[str, dict[str, Any]] = {
     "demo": _SMALL
     | {"data": "digits", "tasks": 5, "train_per_class": 40, "test_per_class": 20}
-    | {"image_size": 56, "epochs": 3, "batch_size": 10},
+    | {"image_size": 56, "align_steps": 600, "align_lr": 0.1},
     "laptop": _SMALL
     | {"train_per_class": 50, "test_per_class": 20}
-    | {"image_size": 84, "epochs": 1, "batch_size": 10},
+    | {"image_size": 84, "keep_patches": 0.5, "align_steps": 60, "align_lr": 0.4},
     "paper": {},
 }
 _METHODS = {"naive": {"ensemble": "none", "cr_weight": 0, "router": "keys", "head": "trained"}}
@@ -130,8 +143,9 @@ _SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}
 _ANY_PATCH_SIZE = 112  # Patches of 8, 14 and 16 pixels all divide it.
 
 
-def configure(scale: str = "demo", **settings: Any) -> Config:
+def configure(scale: str | None = None, **settings: Any) -> Config:
     """A scale's preset with `settings` changed. Values may be text, as on the command line."""
+    scale = scale or os.environ.get("HIDEKIT_SCALE") or "demo"
     check_choice("scale", scale, SCALES)
     for key in settings:
         check_choice("setting", key, KEYS)
@@ -180,7 +194,8 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
 
 def _check_range(key: str, value: float) -> None:
     may_be_zero = key in ("seed", "alpha", "cr_weight")
-    most = {"alpha": 1, "crop": 1, "shrinkage": 1, "seed": 2**32 - 1}.get(key, math.inf)
+    shares = dict.fromkeys(("alpha", "crop", "keep_patches", "shrinkage"), 1)
+    most = (shares | {"seed": 2**32 - 1}).get(key, math.inf)
     if not (math.isfinite(value) and 0 <= value <= most and (value or may_be_zero)):
         wanted = "0 or more" if may_be_zero else "above 0"
         wanted += f" and at most {most}" if most < math.inf else ""

@@ -9,9 +9,16 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent
 
 
+def workspace() -> Path:
+    """The current folder or, from inside `notebooks/`, the one above it."""
+    here = Path.cwd()
+    return here.parent if here.name == "notebooks" else here
+
+
 def runs_folder(out: str | Path | None = None) -> Path:
-    """The folder that holds runs: `out`, else `$HIDEKIT_RUNS`, else `./runs`."""
-    return Path(out or os.environ.get("HIDEKIT_RUNS") or "runs").expanduser().resolve()
+    """The folder that holds runs: `out`, else `$HIDEKIT_RUNS`, else the workspace's `runs/`."""
+    folder = out or os.environ.get("HIDEKIT_RUNS") or workspace() / "runs"
+    return Path(folder).expanduser().resolve()
 
 
 def downloads_folder() -> Path:

@@ -65,11 +65,17 @@ class Backbone(nn.Module):
         return self.mean.device
 
     def forward(
-        self, pixels: Tensor, prefix: Tensor | None = None, trace: Trace | None = None
+        self,
+        pixels: Tensor,
+        prefix: Tensor | None = None,
+        *,
+        tokens: Tensor | None = None,
+        trace: Trace | None = None,
     ) -> Tensor:
         """fp32 features [B, width] of `pixels` [B, 3, size, size], whose values are 0 to 255.
 
         `prefix` [B or 1, blocks, 2, length, width] holds key and value rows for the first blocks.
+        `tokens`, from `draw_tokens`, names the only tokens that each image keeps.
         """
         prompted = 0 if prefix is None else prefix.shape[1]
         if prompted > self.depth:
@@ -80,10 +86,21 @@ class Backbone(nn.Module):
         with torch.autocast(self.device.type, self.dtype) if half else nullcontext():
             x = self.vit.patch_embed((pixels.to(self.device) - self.mean) / self.std)
             x = self.vit.norm_pre(self.vit._pos_embed(x.float()))  # [B, tokens, width]
+            if tokens is not None:
+                x = x.take_along_dim(tokens.to(self.device)[..., None], dim=1)
             for index, block in enumerate(self.vit.blocks):
                 rows = prefix[:, index] if prefix is not None and index < prompted else None
                 x = self._block(block, x, rows, index == self.depth - 1, trace)
         return self.vit.forward_head(self.vit.norm(x), pre_logits=True)
+
+    def draw_tokens(self, images: int, share: float, random: torch.Generator) -> Tensor | None:
+        """For each image, the class token and a random `share` of the patches: [images, kept]."""
+        if share == 1:
+            return None
+        special, patches = self.vit.num_prefix_tokens, self.vit.patch_embed.num_patches
+        order = torch.rand(images, patches, generator=random).argsort(1)
+        kept = special + order[:, : max(1, round(share * patches))]
+        return torch.cat([torch.arange(special).expand(images, -1), kept], dim=1)
 
     def _block(
         self, block: Block, x: Tensor, rows: Tensor | None, last: bool, trace: Trace | None

@@ -4,8 +4,12 @@ import unicodedata
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from hidekit.data.images import File, Image
+import numpy as np
+from PIL import Image as Pillow
+
+from hidekit.data.images import File, Image, to_rgb
 from hidekit.errors import HidekitError, listing
 
 Classes = dict[str, list[Image]]
@@ -22,6 +26,35 @@ def image_files(folder: File) -> Iterator[File]:
             yield from image_files(entry)
         elif entry.name.lower().endswith(SUFFIXES):
             yield entry
+
+
+def as_images(pictures: Any) -> list[Image]:
+    """One or several files, folders, Pillow images or uint8 arrays of [H, W] or [H, W, 3]."""
+    grey_or_rgb = isinstance(pictures, np.ndarray) and pictures.shape[2:] in ((), (3,), (4,))
+    single = grey_or_rgb or isinstance(pictures, str | Path | Pillow.Image)
+    images: list[Image] = []
+    for picture in [pictures] if single else pictures:
+        if isinstance(picture, str | Path):
+            images += _at_path(Path(picture).expanduser())
+            continue
+        if isinstance(picture, np.ndarray) and picture.dtype == np.uint8:
+            picture = Pillow.fromarray(picture)
+        if not isinstance(picture, Pillow.Image):
+            kind = f"{type(picture).__name__} {getattr(picture, 'dtype', '')}".strip()
+            raise HidekitError(f"Expected a path, a Pillow image or a uint8 array, not {kind}.")
+        images.append(Image.from_array(to_rgb(picture), f"image {len(images)}"))
+    if not images:
+        raise HidekitError("No images were given.")
+    return images
+
+
+def _at_path(path: Path) -> list[Image]:
+    if not path.exists():
+        raise HidekitError(f"{path} does not exist.")
+    files = list(image_files(path)) if path.is_dir() else [path]
+    if not files:
+        raise HidekitError(f"{path} holds no images ({', '.join(SUFFIXES)}).")
+    return [Image.from_file(file) for file in files]
 
 
 def read_folder(path: Path) -> tuple[Classes, Classes | None]:

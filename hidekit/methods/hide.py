@@ -13,7 +13,7 @@ from hidekit.data.images import Image
 from hidekit.data.stream import Task
 from hidekit.errors import HidekitError
 from hidekit.methods.base import Method, Prediction, State
-from hidekit.methods.trainer import STEP_COST
+from hidekit.methods.trainer import step_cost
 from hidekit.methods.wtp import learn_task
 from hidekit.readout.fit import Learned, Memory, Readout, fit_readout
 from hidekit.readout.heads import Linear
@@ -77,7 +77,7 @@ class HiDe(Method):
             prompt = self._adopted[task.index].prompt
             prompted: float = self.bank.missing([*task.images, *test_images], prompt)
         else:
-            prompted = len(task.images) * (STEP_COST * self.config.epochs + 1)
+            prompted = len(task.images) * (step_cost(self.config) * self.config.epochs + 1)
             prompted += len(test_images) * PROMPTS_PER_TEST_IMAGE
         return super().work(task, test_images) + prompted
 

@@ -17,7 +17,10 @@ from hidekit.hardware import generator
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From a batch's pixels and its labels within the task."""
 
-STEP_COST = 2  # A frozen backbone's backward pass costs about as much as its forward pass.
+
+def step_cost(config: Config) -> float:
+    """Forward passes per training image: a frozen backbone's backward pass costs about one more."""
+    return 2.2 * config.keep_patches
 
 
 class Optimiser:
@@ -58,7 +61,7 @@ def train(
             cosine = (1 + math.cos(math.pi * done)) / 2
             optimiser.step(value, cosine if config.schedule == "cosine" else 1.0)
             total += value.detach()
-            progress.advance(stage, STEP_COST * len(rows))
+            progress.advance(stage, step_cost(config) * len(rows))
         # Once an epoch, since reading a value makes the host wait for a GPU.
         if not all(tensor.isfinite().all() for tensor in [total, *optimiser.parameters]):
             raise HidekitError(

@@ -38,6 +38,7 @@ class WithinTask:
         self.bias = torch.zeros(classes, device=device, requires_grad=True)
         self.earlier = [task.own.to(device) for task in past]
         self.old_means = torch.cat([torch.zeros(0, width), *(t.means for t in past)]).to(device)
+        self.random = generator(config.seed, "patches", len(past))
         groups = [([self.own], config.lr), ([self.weight, self.bias], config.head_lr)]
         self.optimiser = Optimiser(groups, bank.precision)
 
@@ -46,7 +47,8 @@ class WithinTask:
 
     def loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
         config = self.config
-        features = self.backbone(pixels, self.prompt()[None])
+        tokens = self.backbone.draw_tokens(len(pixels), config.keep_patches, self.random)
+        features = self.backbone(pixels, self.prompt()[None], tokens=tokens)
         loss = F.cross_entropy(F.linear(features, self.weight, self.bias), labels)
         if config.cr_weight:
             cr = CR[config.cr_form](features, self.old_means, config.cr_temperature)

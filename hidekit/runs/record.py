@@ -1,8 +1,10 @@
 """Scoring predictions, and the record that sums up a run."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from pathlib import PurePath
 
 import torch
 
@@ -40,6 +42,26 @@ def results(history: list[Record]) -> Record:
         "task_accuracy_curve": [stage["task_accuracy"] for stage in history],
         "task_confusion": history[-1]["task_confusion"],
     }
+
+
+def describe(records: Sequence[Record]) -> str:
+    """What a figure must state: the scale, data, backbone and number of seeds."""
+
+    def each(template: str) -> str:
+        configs = (record["config"] for record in records)
+        short = (c | {key: PurePath(c[key]).name for key in ("data", "backbone")} for c in configs)
+        return ", ".join(dict.fromkeys(template.format(**config) for config in short))
+
+    seeds = len({record["config"]["seed"] for record in records})
+    split = " (validation images)" if each("{split}") == "validation" else ""
+    parts = [
+        each("{method}"),
+        each("{scale}") + " scale",
+        each("{data}") + split,
+        each("{backbone} at {image_size} px"),
+        f"{seeds} seeds" if seeds > 1 else "1 seed",
+    ]
+    return " · ".join(parts)
 
 
 def make_record(

@@ -1,10 +1,13 @@
 """A run's folder, as docs/runs.md describes it."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
@@ -34,6 +37,20 @@ def read_record(file: Path) -> Record:
     return record
 
 
+def amend_record(folder: Path, change: Callable[[Record], Record]) -> Record:
+    with FileLock(folder / ".record.lock"):
+        record = change(read_record(folder / RECORD))
+        write_record(folder / RECORD, record)
+    return record
+
+
+def records_in(out: Path) -> Iterator[tuple[Path, Record]]:
+    """The finished runs under `out` whose records can be read."""
+    for file in sorted(out.glob(f"*/{RECORD}")):
+        with suppress(HidekitError):
+            yield file.parent, read_record(file)
+
+
 def write_model(folder: Path, state: State, history: list[Record]) -> None:
     """The state and the results so far go in one file, so that they cannot disagree."""
     tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in state.items()}
@@ -60,3 +77,12 @@ def _check_format(file: Path, version: int) -> None:
         raise HidekitError(
             f"{file} has format {version}, but this hidekit reads up to {FORMAT}; upgrade hidekit."
         )
+
+
+def portable(record: Record) -> Record:
+    """The record as others should see it: with paths cut down to their last name."""
+    config = dict(record["config"])
+    for key in ("data", "backbone"):
+        if Path(config[key]).is_absolute():
+            config[key] = Path(config[key]).name
+    return {key: value for key, value in record.items() if key != "run_dir"} | {"config": config}

@@ -1,0 +1,5 @@
+"""`python -m hidekit`."""
+
+from hidekit.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""The command line: a thin layer over the Python API."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import hidekit
+from hidekit.errors import HidekitError
+
+app = typer.Typer(
+    help="Prompt-based continual learning with a frozen vision transformer.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Scale = Annotated[
+    str | None, typer.Option(help="demo, laptop or paper. The default is $HIDEKIT_SCALE, or demo.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as epochs=5. Repeatable."),
+]
+
+
+@app.command()
+def run(
+    scale: Scale = None,
+    method: Annotated[
+        str | None, typer.Option(help="hide (the default), naive, ncm, lda or ranpac-frozen.")
+    ] = None,
+    data: Annotated[str | None, typer.Option(help="digits, cifar100, a folder or a zip.")] = None,
+    backbone: Annotated[
+        str | None, typer.Option(help="dinov2-small, sup-21k, a timm name, a hub id or a path.")
+    ] = None,
+    tasks: Annotated[str | None, typer.Option(metavar="N", help="The number of tasks.")] = None,
+    seed: Annotated[str | None, typer.Option(metavar="N", help="Also orders the classes.")] = None,
+    changes: Changes = None,
+    out: Annotated[Path | None, typer.Option(help="The folder that holds runs.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a stream of tasks, or resume or show the stored run that does."""
+    from hidekit.config import configure
+    from hidekit.data.sources import is_users_own
+
+    flags = {"method": method, "data": data, "backbone": backbone, "tasks": tasks, "seed": seed}
+    settings = _settings(changes, scale=scale, **flags)
+    config = configure(**settings)
+    if is_users_own(config.data) and config.train_per_class is None:
+        _note("Using every image of your data; --set train_per_class=N would limit them.")
+    result = hidekit.run(**settings, out=out)
+    figure = result.folder / "accuracy.png"
+    if not figure.exists():
+        hidekit.figures.export(result.plot(), figure)
+    print(json.dumps(result.record) if as_json else f"{result}\n  {'Figure':<24}{figure}")
+
+
+@app.command()
+def predict(
+    run_dir: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    batch_size: Annotated[int | None, typer.Option(help="It never changes a prediction.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Label images with a stored run's model."""
+    table = hidekit.load(run_dir).predict(images, batch_size)
+    if as_json:
+        print(json.dumps(table.to_dict("records")))
+    else:
+        print(table.to_string(index=False, float_format="%.3f"))
+
+
+def _settings(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:
+    settings = {key: value for key, value in flags.items() if value is not None}
+    for change in changes or []:
+        key, equals, value = (part.strip() for part in change.partition("="))
+        if not equals:
+            raise HidekitError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}.")
+        if settings.setdefault(key, value) != value:
+            raise HidekitError(f"{key} is given twice, as {settings[key]!r} and as {value!r}.")
+    return settings
+
+
+def _note(message: str) -> None:
+    print(" ".join(message.split()), file=sys.stderr)
+
+
+def main() -> None:
+    try:
+        app()
+    except (HidekitError, OSError) as error:
+        _note(f"hidekit: {error}")
+        sys.exit(1)

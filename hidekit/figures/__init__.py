@@ -1,0 +1,1 @@
+from hidekit.figures.saving import export

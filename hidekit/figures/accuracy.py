@@ -1,0 +1,94 @@
+"""Figures of accuracy over a stream of tasks."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from hidekit.figures.canvas import Plot, legend, new_plot
+from hidekit.figures.style import look, plain
+from hidekit.runs.store import Record
+
+Groups = Mapping[str, Sequence[Record]]
+"""The records, one per seed, of each named variant."""
+
+
+def accuracy_frame(groups: Groups) -> pd.DataFrame:
+    """One row for each entry of each accuracy matrix. Tasks count from 1."""
+    rows = [
+        (name, record["config"]["seed"], stage, task, value)
+        for name, records in groups.items()
+        for record in records
+        for stage, row in enumerate(record["accuracy"], 1)
+        for task, value in enumerate(row, 1)
+    ]
+    return pd.DataFrame(rows, columns=["variant", "seed", "after_task", "task", "accuracy"])
+
+
+def curves(frame: pd.DataFrame, x: str, y: str, ax: Axes) -> dict[str, Artist]:
+    """A line for each `variant`: the mean over `seed`s of `y`, in a band of one deviation."""
+    lines: dict[str, Artist] = {}
+    for name, rows in frame.groupby("variant", sort=False):
+        by_seed = rows.groupby([x, "seed"])[y].mean().groupby(x)
+        mean, spread, style = by_seed.mean(), by_seed.std().fillna(0), look(str(name))
+        dashes = "--" if name == "pinned" else "-"
+        (lines[str(name)],) = ax.plot(mean.index, mean, dashes, label=plain(name), **style)
+        ax.fill_between(
+            mean.index, mean - spread, mean + spread, color=style["color"], alpha=0.15, lw=0
+        )
+    ax.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
+    return lines
+
+
+def accuracy_curve(frame: pd.DataFrame, ax: Axes) -> None:
+    """Average accuracy after each task, from an `accuracy_frame`."""
+    legend(ax, curves(frame, "after_task", "accuracy", ax))
+    ax.set(xlabel="Tasks learned", ylabel="Average accuracy (%)")
+
+
+def heat_map(table: pd.DataFrame, ax: Axes, most: float = 100, digits: int = 0) -> None:
+    """`table`, whose rows and columns count from 1, shaded from 0 to `most`."""
+    values = table.to_numpy(dtype=float)
+    rows, columns = values.shape
+    edges = np.arange(columns + 1) + 0.5, np.arange(rows + 1) + 0.5
+    mesh = ax.pcolormesh(*edges, values, cmap="cividis", vmin=0, vmax=most)
+    ax.invert_yaxis()
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    if max(rows, columns) > 12:
+        ax.figure.colorbar(mesh, ax=ax)
+        return
+    for row, column in np.argwhere(np.isfinite(values)):
+        value = values[row, column]
+        ink = "black" if value > 0.55 * most else "white"
+        text = ax.text(column + 1, row + 1, f"{value:.{digits}f}", color=ink, size=5.5)
+        text.set(ha="center", va="center", in_layout=False)
+
+
+def accuracy_matrix(frame: pd.DataFrame, ax: Axes) -> None:
+    """Each task's accuracy after each task, from one variant's `accuracy_frame`."""
+    table = frame.pivot_table(index="after_task", columns="task", values="accuracy")
+    heat_map(table.reindex(range(1, frame["after_task"].max() + 1)), ax)
+    ax.set(xlabel="Accuracy on task (%)", ylabel="Tasks learned")
+
+
+def overview(record: Record, pinned: Record | None = None) -> Plot:
+    """One run's curve and matrix. The curve also shows `pinned`, if it is given."""
+    name = record["config"]["method"]
+    groups = {name: [record]} | ({"pinned": [pinned]} if pinned else {})
+    frame = accuracy_frame(groups)
+    with new_plot(frame, [r for (r,) in groups.values()], 2.4, 2) as (plot, (left, right)):
+        accuracy_curve(frame, left)
+        accuracy_matrix(frame[frame["variant"] == name], right)
+    return plot
+
+
+def comparison(groups: Groups) -> Plot:
+    """The accuracy curves of several variants."""
+    frame = accuracy_frame(groups)
+    with new_plot(frame, [r for records in groups.values() for r in records], 2.6) as (plot, ax):
+        accuracy_curve(frame, ax)
+    return plot

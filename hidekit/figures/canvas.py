@@ -1,0 +1,61 @@
+"""A figure that knows its data and records, and is never left open in pyplot."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from hidekit.figures.style import paper_style, plain, width
+from hidekit.runs.record import describe
+from hidekit.runs.store import Record
+
+_SCREEN_DPI = 150
+
+
+class Plot(Figure):
+    """A matplotlib figure with the `data` that it shows and the `records` that they came from."""
+
+    data: pd.DataFrame
+    records: Sequence[Record]
+
+    def png(self, dpi: int = _SCREEN_DPI) -> bytes:
+        picture = io.BytesIO()
+        with paper_style():
+            self.savefig(picture, format="png", dpi=dpi)
+        return picture.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
+
+@contextmanager
+def new_plot(
+    data: pd.DataFrame, records: Sequence[Record], height: float, columns: int = 1, **grid: Any
+) -> Iterator[tuple[Plot, Any]]:
+    """A row of axes to draw on, above a line that states scale, backbone and seeds."""
+    with paper_style():
+        plot = Plot(figsize=(width("neurips"), height))
+        FigureCanvasAgg(plot)
+        plot.data, plot.records = data, records
+        if records:
+            plot.supxlabel(plain(describe(records)), fontsize=6, color="0.35", wrap=True)
+        yield plot, plot.subplots(1, columns, **grid)
+
+
+def legend(target: Axes | Figure, entries: dict[Any, Artist], **options: Any) -> None:
+    """Labels given outright, since matplotlib would drop one that starts with an underscore."""
+    shown = target.legend(list(entries.values()), ["x"] * len(entries), **options)
+    for text, label in zip(shown.get_texts(), entries, strict=True):
+        text.set_text(plain(label))
+
+
+def as_html(plot: Plot) -> str:
+    encoded = base64.b64encode(plot.png()).decode()
+    return f'<img alt="Accuracy plot" style="max-width:100%" src="data:image/png;base64,{encoded}">'

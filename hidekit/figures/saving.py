@@ -1,0 +1,109 @@
+"""Writing a figure or a table for a paper, with its data and records beside it."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from fontTools import subset
+from fontTools.ttLib import TTFont
+from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
+from matplotlib.text import Text
+from matplotlib.transforms import Bbox
+
+from hidekit.figures import text
+from hidekit.figures.style import paper_style, width
+from hidekit.figures.tables import Table
+from hidekit.files import write_atomically
+from hidekit.runs.store import Record
+
+_SUFFIXES = (".pdf", ".svg", ".png", ".tex", ".md", ".csv")
+
+
+def export(
+    item: Figure | Table,
+    path: str | Path,
+    *,
+    venue: str = "neurips",
+    full_width: bool = False,
+    data: pd.DataFrame | None = None,
+    records: Sequence[Record] | None = None,
+) -> list[Path]:
+    """Write a figure as PDF, SVG and PNG at `venue`'s column width, or a table as LaTeX and
+    Markdown; and beside it, its data as CSV and its records as JSON. Returns the files.
+
+    hidekit's figures carry their `data` and `records`; give them for a figure of your own.
+    """
+    if isinstance(item, Table):
+        contents = {".tex": item.latex().encode(), ".md": item.markdown().encode()}
+    else:
+        contents = _render(item, width(venue, full_width))
+    data = getattr(item, "data", None) if data is None else data
+    if data is not None:
+        contents[".csv"] = text.csv(data)
+    if records := records or getattr(item, "records", None):
+        contents[".records.json"] = text.records_json(records)
+
+    path = Path(path).expanduser()
+    stem = path.stem if path.suffix in _SUFFIXES else path.name
+    for suffix, content in contents.items():
+        write_atomically(path.with_name(stem + suffix), content)
+    return [path.with_name(stem + suffix) for suffix in contents]
+
+
+def _render(figure: Figure, inches: float) -> dict[str, bytes]:
+    size, engine = figure.get_size_inches(), figure.get_layout_engine()
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+    contents = {}
+    with paper_style():
+        try:
+            if engine is None and not figure.findobj(lambda a: hasattr(a, "_colorbar")):
+                figure.set_layout_engine("constrained")
+            box = _fit(figure, inches)
+            for kind, metadata in undated.items():
+                file = io.BytesIO()
+                figure.savefig(file, format=kind, dpi=300, bbox_inches=box, metadata=metadata)
+                contents[f".{kind}"] = file.getvalue()
+            contents[".svg"] = _embed_fonts(contents[".svg"], figure)
+        finally:
+            figure.set_size_inches(*size)
+            if engine is None:
+                figure.set_layout_engine("none")
+    return contents
+
+
+def _fit(figure: Figure, inches: float) -> Bbox:
+    """Resize `figure` until all that it draws is `inches` wide, and return the box around that.
+
+    Text keeps its size. If some text is itself too wide, the box is wider rather than cropped.
+    """
+    old_width, old_height = figure.get_size_inches()
+    canvas, height = inches, old_height * max(inches / old_width, 0.8)
+    for _ in range(8):
+        figure.set_size_inches(canvas, height)
+        figure.draw_without_rendering()
+        box = Bbox.union([figure.get_tightbbox(), Bbox.from_bounds(0, 0, canvas, height)])
+        if box.width < inches + 0.002:
+            break
+        canvas = max(canvas - (box.width - inches), inches / 2)
+    return Bbox.from_bounds(box.x0, box.y0, max(box.width, inches), box.height)
+
+
+def _embed_fonts(svg: bytes, figure: Figure) -> bytes:
+    """Add the glyphs in use as TrueType, so that the text stays text and needs no installed font."""
+    characters, faces = "".join(set(svg.decode())), []
+    for file in sorted({findfont(t.get_fontproperties()) for t in figure.findobj(Text)}):
+        font, content = TTFont(file, recalcTimestamp=False, fontNumber=0), io.BytesIO()
+        subsetter = subset.Subsetter(subset.Options(hinting=False, drop_tables=["FFTM", "MATH"]))
+        subsetter.populate(text=characters)
+        subsetter.subset(font)
+        font.save(content)
+        faces.append(
+            f"@font-face{{font-family:'{get_font(file).family_name}';"
+            f"font-weight:{font['OS/2'].usWeightClass};"
+            f"font-style:{'italic' if font['post'].italicAngle else 'normal'};"
+            f"src:url(data:font/ttf;base64,{base64.b64encode(content.getvalue()).decode()})}}"
+        )
+    return svg.replace(b"</style>", "".join(faces).encode() + b"</style>", 1)

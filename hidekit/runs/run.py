@@ -1,0 +1,168 @@
+"""A finished run, and the two ways to get one."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image as Pillow
+from torch import Tensor
+
+from hidekit.bank import Bank
+from hidekit.config import Config, configure
+from hidekit.data.folders import as_images
+from hidekit.data.stream import Stream, load_stream
+from hidekit.errors import HidekitError, listing
+from hidekit.files import runs_folder
+from hidekit.methods import METHODS
+from hidekit.methods.base import Method, Prediction
+from hidekit.runs import store
+from hidekit.runs.engine import BANK, Job
+from hidekit.runs.record import describe
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Picture = str | Path | Pillow.Image | np.ndarray
+
+
+class Run:
+    """A finished run: its record, and its model for new images. `run` and `load` return one."""
+
+    def __init__(self, folder: Path, record: store.Record) -> None:
+        self.folder = folder
+        self.record = record | {"run_dir": str(folder)}
+        self.config = Config(**record["config"])
+        self.faa: float = record["faa"]
+        self.caa: float = record["caa"]
+        self.ffm: float = record["ffm"]
+        self.accuracy: list[list[float]] = record["accuracy"]
+        self.classes: list[str] = record["classes"]
+
+    def vary(self, **settings: Any) -> "Run":
+        """This run with `settings` changed. A change of readout alone trains nothing."""
+        return run(**self.config.changes() | settings, out=self.folder.parent)
+
+    def logits(self, images: Picture | Sequence[Picture], batch_size: int | None = None) -> Tensor:
+        """[N, classes] for files, folders, Pillow images or uint8 arrays, ordered as `classes`."""
+        return self._predict(images, batch_size)[1].logits
+
+    def predict(
+        self, images: Picture | Sequence[Picture], batch_size: int | None = None
+    ) -> "pd.DataFrame":
+        """Each image's `path`, `label`, inferred `task` (from 1) and softmax `confidence`."""
+        import pandas as pd
+
+        names, prediction = self._predict(images, batch_size)
+        confidence, best = prediction.logits.softmax(1).max(1)
+        return pd.DataFrame(
+            {
+                "path": names,
+                "label": [self.classes[label] for label in best.tolist()],
+                "task": (prediction.tasks + 1).tolist(),
+                "confidence": confidence.tolist(),
+            }
+        )
+
+    def plot(self) -> "Figure":
+        """The accuracy curve beside the accuracy matrix."""
+        from hidekit.figures.accuracy import overview
+
+        return overview(self.record)
+
+    def __repr__(self) -> str:
+        rows = [f"  {name:<24}{value}" for name, value in self._facts().items()]
+        return "\n".join([describe([self.record]), *rows, f"  {'Folder':<24}{self.folder}"])
+
+    def _repr_html_(self) -> str:
+        from hidekit.figures.canvas import as_html
+
+        rows = "".join(
+            f'<tr><th style="text-align:left">{name}</th><td>{html.escape(value)}</td></tr>'
+            for name, value in (self._facts() | {"Run": self.folder.name}).items()
+        )
+        title = html.escape(describe([self.record]))
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b>'
+            f"<table>{rows}</table>{as_html(self.plot())}</div>"
+        )
+
+    def _facts(self) -> dict[str, str]:
+        record, limit = self.record, self.config.train_per_class
+        share = f"at most {limit} per class" if limit else "no limit per class"
+        return {
+            "Final accuracy (FAA)": f"{self.faa:.2f}%",
+            "Cumulative (CAA)": f"{self.caa:.2f}%",
+            "Forgetting (FFM)": f"{self.ffm:.2f} points",
+            "New-task accuracy": f"{record['new_task_accuracy']:.2f}%",
+            "Task-identity accuracy": f"{record['task_accuracy']:.2f}%",
+            "Tasks": f"{self.config.tasks}, with {len(self.classes)} classes",
+            "Images": f"{record['n_train']} training ({share}), "
+            f"{record['n_test']} {self.config.split}",
+            "Time": f"{record['seconds']['total']:.0f} s on {record['device']} "
+            f"in {record['precision']}",
+        }
+
+    def _predict(
+        self, pictures: Picture | Sequence[Picture], batch_size: int | None
+    ) -> tuple[list[str], Prediction]:
+        if batch_size is not None and batch_size < 1:
+            raise HidekitError(f"batch_size must be above 0, not {batch_size}.")
+        images, bank = as_images(pictures), self._predictor.bank
+        with bank.scratch(batch_size):
+            return [image.name for image in images], self._predictor.predict(images)
+
+    @cached_property
+    def _predictor(self) -> Method:
+        """The saved model alone, on this machine's device: no stored features, no data."""
+        anywhere = Config(**asdict(self.config) | {"device": "auto"})
+        return self._load(Bank(anywhere))
+
+    @cached_property
+    def _model(self) -> Method:
+        """The saved model over the feature bank, for probes."""
+        return self._load(Bank(self.config, self.folder.parent / BANK))
+
+    @cached_property
+    def _stream(self) -> Stream:
+        stream, hashes = load_stream(self.config), self.record["sha256"]
+        if (stream.train.digest, stream.test.digest) != (hashes["train"], hashes["test"]):
+            raise HidekitError(f"The images of {self.config.data} have changed since this run.")
+        return stream
+
+    def _load(self, bank: Bank) -> Method:
+        if bank.weights.sha256 != self.record["sha256"]["weights"]:
+            raise HidekitError(f"The weights of {self.config.backbone} have changed since this run.")
+        method = METHODS[self.config.method](self.config, bank)
+        method.load(store.read_model(self.folder)[0])
+        return method
+
+
+def run(scale: str | None = None, *, out: str | Path | None = None, **settings: Any) -> Run:
+    """Learn the tasks one after another, or resume or return the stored run that does so.
+
+    `scale` defaults to `$HIDEKIT_SCALE`, or `demo`. `settings` change its preset, and
+    docs/settings.md lists them. `out` is the folder that holds runs.
+    """
+    job = Job(configure(scale, **settings), runs_folder(out))
+    job.finish()
+    record = store.read_record(job.folder / store.RECORD)
+    if record["config"] != asdict(job.config):  # The same content, reached by other names.
+        record = store.amend_record(job.folder, lambda old: old | {"config": asdict(job.config)})
+    return Run(job.folder, record)
+
+
+def load(run_dir: str | Path) -> Run:
+    """Open a finished run's folder."""
+    folder = Path(run_dir).expanduser().resolve()
+    if (folder / store.RECORD).is_file():
+        return Run(folder, store.read_record(folder / store.RECORD))
+    if (folder / store.MODEL).is_file():
+        raise HidekitError(f"The run in {folder} is unfinished; start it again to resume it.")
+    inside = sorted(file.parent for file in folder.glob(f"*/{store.RECORD}"))
+    hint = f"; choose from: {listing(inside)}" if inside else f": it has no {store.RECORD}"
+    raise HidekitError(f"{folder} is not a run's folder{hint}.")
