@@ -26,6 +26,9 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as epochs=5. Repeatable."),
 ]
+Runs = Annotated[Path | None, typer.Option(help="The folder that holds runs. Default: runs/.")]
+Figures = Annotated[Path | None, typer.Option(help="Where figures go. Default: figures/.")]
+Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or ieee.")]
 
 
 @app.command()
@@ -41,7 +44,7 @@ def run(
     tasks: Annotated[str | None, typer.Option(metavar="N", help="The number of tasks.")] = None,
     seed: Annotated[str | None, typer.Option(metavar="N", help="Also orders the classes.")] = None,
     changes: Changes = None,
-    out: Annotated[Path | None, typer.Option(help="The folder that holds runs.")] = None,
+    out: Runs = None,
     as_json: Json = False,
 ) -> None:
     """Learn a stream of tasks, or resume or show the stored run that does."""
@@ -73,6 +76,66 @@ def predict(
         print(json.dumps(table.to_dict("records")))
     else:
         print(table.to_string(index=False, float_format="%.3f"))
+
+
+@app.command()
+def figures(
+    scale: Annotated[
+        str | None, typer.Option(help="demo, laptop or paper. The default is all that have records.")
+    ] = None,
+    out: Figures = None,
+    venue: Venue = "neurips",
+    changes: Changes = None,
+    runs: Runs = None,
+) -> None:
+    """Redraw every figure and table from records, with no training or download."""
+    from hidekit.config import SCALES
+
+    studies = [
+        hidekit.study.Study(**_settings(changes, scale=name), out=runs)
+        for name in ([scale] if scale else SCALES)
+    ]
+    files = [file for study in studies for file in study.export(folder=out, venue=venue)]
+    if not files:
+        raise HidekitError(f"There are no records yet; run: hidekit reproduce --scale {scale}")
+    print("\n".join(map(str, files)))
+
+
+@app.command()
+def reproduce(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Figures and tables, such as table3. Default: all.")
+    ] = None,
+    scale: Scale = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the missing runs.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Ignore the shipped records.")] = False,
+    out: Figures = None,
+    venue: Venue = "neurips",
+    changes: Changes = None,
+    runs: Runs = None,
+) -> None:
+    """Run whatever the figures and tables still need, then draw them."""
+    from hidekit.figures.style import width
+    from hidekit.runs.estimate import in_words
+
+    width(venue)  # A mistyped venue should not wait for the runs.
+    study = hidekit.study.Study(**_settings(changes, scale=scale), out=runs, fresh=fresh)
+    plan = study.plan(*names or ())
+    for settings, work, seconds in plan.itertuples(index=False):
+        print(f"{in_words(seconds):<14} {settings}  ({work})")
+    total = f"{len(plan)} missing: {in_words(plan['seconds'].sum())} on this machine."
+    print(total if len(plan) else f"Nothing is missing at {study.scale} scale.", flush=True)
+    if not dry_run:
+        study.reproduce(*names or ())
+        print("\n".join(map(str, study.export(*names or (), folder=out, venue=venue))))
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(context: typer.Context, scale: Scale = None) -> None:
+    """Open JupyterLab on the notebooks. Other options, such as --port, go to JupyterLab."""
+    from hidekit.launch import open_lab
+
+    open_lab(scale, context.args)
 
 
 def _settings(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:

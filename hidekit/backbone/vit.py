@@ -128,7 +128,7 @@ class Backbone(nn.Module):
         x = x + block.ls1(attn.proj(attn.norm(mixed)))
         x = x + block.ls2(block.mlp(block.norm2(x)))
         if trace is not None:
-            trace.class_token.append(x[:, 0])
+            trace.class_token.append(x[:, 0].clone())
         return x
 
     def _prefix_heads(self, attn: Attention, rows: Tensor) -> Tensor:

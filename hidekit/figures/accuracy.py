@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from hidekit.figures.canvas import Plot, legend, new_plot
@@ -14,6 +15,10 @@ from hidekit.runs.store import Record
 
 Groups = Mapping[str, Sequence[Record]]
 """The records, one per seed, of each named variant."""
+
+
+def all_records(groups: Groups) -> list[Record]:
+    return [record for records in groups.values() for record in records]
 
 
 def accuracy_frame(groups: Groups) -> pd.DataFrame:
@@ -28,6 +33,11 @@ def accuracy_frame(groups: Groups) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["variant", "seed", "after_task", "task", "accuracy"])
 
 
+def count_axis(axis: Axis) -> None:
+    """Ticks at whole numbers, as many as there is room for."""
+    axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+
+
 def curves(frame: pd.DataFrame, x: str, y: str, ax: Axes) -> dict[str, Artist]:
     """A line for each `variant`: the mean over `seed`s of `y`, in a band of one deviation."""
     lines: dict[str, Artist] = {}
@@ -39,7 +49,7 @@ def curves(frame: pd.DataFrame, x: str, y: str, ax: Axes) -> dict[str, Artist]:
         ax.fill_between(
             mean.index, mean - spread, mean + spread, color=style["color"], alpha=0.15, lw=0
         )
-    ax.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
+    count_axis(ax.xaxis)
     return lines
 
 
@@ -49,22 +59,22 @@ def accuracy_curve(frame: pd.DataFrame, ax: Axes) -> None:
     ax.set(xlabel="Tasks learned", ylabel="Average accuracy (%)")
 
 
-def heat_map(table: pd.DataFrame, ax: Axes, most: float = 100, digits: int = 0) -> None:
-    """`table`, whose rows and columns count from 1, shaded from 0 to `most`."""
+def heat_map(table: pd.DataFrame, ax: Axes) -> None:
+    """`table`, whose rows and columns count from 1, in per cent."""
     values = table.to_numpy(dtype=float)
     rows, columns = values.shape
     edges = np.arange(columns + 1) + 0.5, np.arange(rows + 1) + 0.5
-    mesh = ax.pcolormesh(*edges, values, cmap="cividis", vmin=0, vmax=most)
+    mesh = ax.pcolormesh(*edges, values, cmap="cividis", vmin=0, vmax=100)
     ax.invert_yaxis()
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    count_axis(ax.xaxis)
+    count_axis(ax.yaxis)
     if max(rows, columns) > 12:
         ax.figure.colorbar(mesh, ax=ax)
         return
     for row, column in np.argwhere(np.isfinite(values)):
         value = values[row, column]
-        ink = "black" if value > 0.55 * most else "white"
-        text = ax.text(column + 1, row + 1, f"{value:.{digits}f}", color=ink, size=5.5)
+        ink = "black" if value > 55 else "white"
+        text = ax.text(column + 1, row + 1, f"{value:.0f}", color=ink, size=5.5)
         text.set(ha="center", va="center", in_layout=False)
 
 
@@ -80,7 +90,7 @@ def overview(record: Record, pinned: Record | None = None) -> Plot:
     name = record["config"]["method"]
     groups = {name: [record]} | ({"pinned": [pinned]} if pinned else {})
     frame = accuracy_frame(groups)
-    with new_plot(frame, [r for (r,) in groups.values()], 2.4, 2) as (plot, (left, right)):
+    with new_plot(frame, all_records(groups), 2.4, 2) as (plot, (left, right)):
         accuracy_curve(frame, left)
         accuracy_matrix(frame[frame["variant"] == name], right)
     return plot
@@ -89,6 +99,6 @@ def overview(record: Record, pinned: Record | None = None) -> Plot:
 def comparison(groups: Groups) -> Plot:
     """The accuracy curves of several variants."""
     frame = accuracy_frame(groups)
-    with new_plot(frame, [r for records in groups.values() for r in records], 2.6) as (plot, ax):
+    with new_plot(frame, all_records(groups), 2.6) as (plot, ax):
         accuracy_curve(frame, ax)
     return plot

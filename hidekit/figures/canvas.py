@@ -2,12 +2,11 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -49,7 +48,7 @@ def new_plot(
         yield plot, plot.subplots(1, columns, **grid)
 
 
-def legend(target: Axes | Figure, entries: dict[Any, Artist], **options: Any) -> None:
+def legend(target: Axes | Figure, entries: Mapping[str, Any], **options: Any) -> None:
     """Labels given outright, since matplotlib would drop one that starts with an underscore."""
     shown = target.legend(list(entries.values()), ["x"] * len(entries), **options)
     for text, label in zip(shown.get_texts(), entries, strict=True):

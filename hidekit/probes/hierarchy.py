@@ -1,0 +1,80 @@
+"""The paper's decomposition of the loss (Eqs. 6 to 8, Theorem 1), and of the errors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch.nn.functional as F
+from scipy.special import log_softmax
+from torch import Tensor
+
+from hidekit.data.images import Image
+from hidekit.data.stream import class_tasks
+from hidekit.errors import HidekitError
+from hidekit.methods.hide import HiDe
+from hidekit.probes.access import view
+from hidekit.probes.arrays import as_array, check_same_length
+from hidekit.readout.heads import classify
+from hidekit.runs.run import Run
+
+CAUSES = ("wrong task", "wrong class within the task", "confusion across tasks")
+
+
+def decompose(
+    task_logits: Any, own_logits: Any, routed_logits: Any, labels: Any, tasks_of_classes: Any
+) -> pd.Series:
+    """Mean cross-entropies in nats, their bound, and each cause's share of images in per cent.
+
+    `task_logits` is [N, tasks]. `own_logits` and `routed_logits` are [N, classes], under each
+    image's true task's prompt and under the routed one. `labels` [N] and `tasks_of_classes`
+    [classes] count from 0. An error has the first cause that applies: the image was routed to
+    the wrong task; it was given another class of its own task; or a class of another task.
+    """
+    routing, own, routed = (as_array(a).astype(float) for a in (task_logits, own_logits, routed_logits))
+    labels, owner = as_array(labels), as_array(tasks_of_classes)
+    _check(routing, own, routed, labels, owner)
+    tasks, images = owner[labels], np.arange(len(labels))
+
+    def entropy(logits: np.ndarray, targets: np.ndarray) -> float:
+        return float(0 - log_softmax(logits, axis=1)[images, targets].mean())
+
+    h_wtp = entropy(np.where(owner == tasks[:, None], own, -np.inf), labels)
+    h_tii, h_tap = entropy(routing, tasks), entropy(routed, labels)
+    predicted, misrouted = routed.argmax(1), routing.argmax(1) != tasks
+    wrong, same_task = predicted != labels, owner[predicted] == tasks
+    causes = (misrouted, ~misrouted & same_task, ~misrouted & ~same_task)
+    shares = {name: wrong & cause for name, cause in zip(CAUSES, causes, strict=True)}
+    shares |= {"correct": ~wrong, "correct despite the wrong task": ~wrong & misrouted}
+    entropies = {"H_WTP": h_wtp, "H_TII": h_tii, "H_TAP": h_tap, "bound": max(h_wtp + h_tii, h_tap)}
+    return pd.Series(entropies | {name: 100 * mask.mean() for name, mask in shares.items()})
+
+
+def _check(
+    routing: np.ndarray, own: np.ndarray, routed: np.ndarray, labels: np.ndarray, owner: np.ndarray
+) -> None:
+    if [a.ndim for a in (routing, own, routed, labels, owner)] != [2, 2, 2, 1, 1]:
+        raise HidekitError("Logits must have two axes, and labels and tasks_of_classes one.")
+    check_same_length(task_logits=routing, own_logits=own, routed_logits=routed, labels=labels)
+    if not own.shape[1] == routed.shape[1] == len(owner):
+        raise HidekitError(f"Class logits need a column for each of the {len(owner)} classes.")
+    ranges = {"labels": (labels, len(owner)), "tasks_of_classes": (owner, routing.shape[1])}
+    for name, (values, count) in ranges.items():
+        if values.dtype.kind not in "iu" or not np.isin(values, range(count)).all():
+            raise HidekitError(f"{name} must be whole numbers from 0 to {count - 1}.")
+
+
+def task_logits(model: HiDe, images: Sequence[Image], true_tasks: Tensor) -> Tensor:
+    """The router's scores. One that is told the task is certain of it."""
+    if model.config.router == "true":
+        return F.one_hot(true_tasks, len(model.prompts)).float().log()
+    return model.readout.task_logits(model.bank.uninstructed(images))
+
+
+def decomposition(run: Run) -> pd.Series:
+    """`decompose` on a run's test images after its last task."""
+    model, test = view(run)
+    routing = task_logits(model, test.images, test.tasks)
+    own = classify(model.readout.head, model.bank.instructed(test.images, model.prompts, test.tasks))
+    routed = model.predict(test.images, test.tasks).logits
+    return decompose(routing, own, routed, test.labels, class_tasks(model.readout.task_sizes))

@@ -1,0 +1,175 @@
+"""Finding the records that the study needs, running what is missing, and drawing the results."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hidekit.config import Config, configure
+from hidekit.errors import HidekitError, check_choice
+from hidekit.figures import text
+from hidekit.figures.accuracy import Groups, all_records
+from hidekit.figures.canvas import Plot
+from hidekit.figures.saving import export
+from hidekit.figures.tables import Table
+from hidekit.files import digest, runs_folder, shipped, workspace
+from hidekit.runs import store
+from hidekit.runs.estimate import estimate_seconds
+from hidekit.runs.record import describe
+from hidekit.runs.run import run
+from hidekit.study.experiments import EXPERIMENTS, PROBES
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Text that a notebook shows as Markdown."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_markdown_(self) -> str:
+        return self.text
+
+
+class Study:
+    """The paper's figures and tables at one scale, with `settings` changed in every run.
+
+    Records come from the runs under `out` and, unless `fresh`, from those shipped with hidekit.
+    """
+
+    names = tuple(EXPERIMENTS)
+
+    def __init__(
+        self,
+        scale: str | None = None,
+        *,
+        out: str | Path | None = None,
+        fresh: bool = False,
+        **settings: Any,
+    ) -> None:
+        self._base = configure(scale, **settings)
+        self.scale: str = self._base.scale
+        self._settings, self._out, self._fresh = settings, runs_folder(out), fresh
+        self._seeds = range(self._base.seed, self._base.seed + (1 if self.scale == "demo" else 3))
+
+    def plan(self, *names: str) -> pd.DataFrame:
+        """The runs that `names` (by default, all) still need, each with an estimate in seconds."""
+        stored = [Config(**record["config"]) for _, record in store.records_in(self._out)]
+        rows = []
+        for config, probes in self._missing(names):
+            trained = any(other.training_key() == config.training_key() for other in stored)
+            features = any(_same_features(other, config) for other in stored)
+            work = "training" if config.prompted and not trained else "readout"
+            seconds = estimate_seconds(config, trained=trained, features=features)
+            changes = " ".join(f"{key}={value}" for key, value in config.changes().items())
+            rows.append((changes, " + ".join([work, *probes]), seconds))
+            stored.append(config)
+        return pd.DataFrame(rows, columns=["run", "work", "seconds"])
+
+    def reproduce(self, *names: str) -> None:
+        """Run and probe whatever `names` (by default, all) still need."""
+        for config, probes in self._missing(names):
+            result = run(**config.changes(), out=self._out)
+            for probe in probes:
+                _store_probe(result.folder, probe, PROBES[probe](result))
+
+    def show(self, name: str) -> Plot | Table:
+        """A figure or a table, after running whatever it needs."""
+        self.reproduce(name)
+        return EXPERIMENTS[name].draw(self._groups(name))
+
+    def findings(self, *names: str) -> Finding:
+        """What was measured, and whether the paper's claims held."""
+        self.reproduce(*names)
+        sections: dict[str, list[str]] = {}
+        for name in names or self.names:
+            groups = self._groups(name)
+            lines = EXPERIMENTS[name].finding(groups).splitlines()
+            sections.setdefault(text.markdown(describe(all_records(groups))), []).extend(lines)
+        parts = [f"*{of}*\n\n" + "\n".join(dict.fromkeys(rows)) for of, rows in sections.items()]
+        return Finding("\n\n".join(parts))
+
+    def export(self, *names: str, folder: str | Path | None = None, **options: Any) -> list[Path]:
+        """Redraw `names` (by default, all that have records) into `folder` or `figures/`.
+
+        Nothing is trained or downloaded. `options` go to `figures.export`.
+        """
+        changed = f"-{digest(self._base.key())[:6]}" if self._settings else ""
+        files = []
+        for name in names or self.names:
+            groups, experiment = self._groups(name), EXPERIMENTS[name]
+            if (any if experiment.table else all)(groups.values()):
+                path = Path(folder or workspace() / "figures") / f"{name}-{self.scale}{changed}"
+                files += export(experiment.draw(groups), path, **options)
+            elif names:
+                raise HidekitError(f"{name} has no records at {self.scale} scale; reproduce it first.")
+        return files
+
+    def save_records(self, folder: str | Path) -> None:
+        """Copy the study's records to `folder`, without local paths, as `data/records` has them."""
+        for name in self.names:
+            for record in all_records(self._groups(name)):
+                store.write_record(Path(folder) / f"{record['id']}.json", store.portable(record))
+
+    def _configs(self, name: str) -> Iterator[tuple[str, Config]]:
+        check_choice("figure or table", name, self.names)
+        experiment = EXPERIMENTS[name]
+        for seed in self._seeds if experiment.every_seed else self._seeds[:1]:
+            for label, change in experiment.variants.items():
+                yield label, configure(self.scale, **{**self._settings, **change, "seed": seed})
+
+    def _index(self) -> dict[str, list[store.Record]]:
+        """Every record by its configuration, the user's own first and the newest of those first."""
+        own = sorted(store.records_in(self._out), key=lambda run: -_modified(run[0]))
+        records = [record for _, record in own]
+        if not self._fresh:
+            records += map(store.read_record, sorted((shipped("data") / "records").glob("*.json")))
+        index: dict[str, list[store.Record]] = {}
+        for record in records:
+            config = Config(**record["config"])
+            if self._base.precision in ("auto", record["precision"]):
+                index.setdefault(config.key(), []).append(record)
+        return index
+
+    def _groups(self, name: str) -> Groups:
+        index = self._index()
+        groups: dict[str, list[store.Record]] = {}
+        for label, config in self._configs(name):
+            found = _with_probes(index.get(config.key(), []), EXPERIMENTS[name].probes)
+            groups.setdefault(label, []).extend(found[:1])
+        return groups
+
+    def _missing(self, names: Sequence[str]) -> list[tuple[Config, list[str]]]:
+        index = self._index()
+        missing: dict[str, tuple[Config, list[str]]] = {}
+        for name in dict.fromkeys(names or self.names):
+            for _, config in self._configs(name):
+                probes = EXPERIMENTS[name].probes
+                if not _with_probes(index.get(config.key(), []), probes):
+                    missing.setdefault(config.key(), (config, []))[1].extend(probes)
+        return list(missing.values())
+
+
+def _with_probes(records: list[store.Record], probes: Sequence[str]) -> list[store.Record]:
+    return [record for record in records if all(probe in record["probes"] for probe in probes)]
+
+
+def _modified(folder: Path) -> float:
+    return (folder / store.RECORD).stat().st_mtime
+
+
+def _same_features(one: Config, other: Config) -> bool:
+    return all(getattr(one, k) == getattr(other, k) for k in ("data", "backbone", "image_size"))
+
+
+def _store_probe(folder: Path, name: str, table: pd.DataFrame) -> None:
+    columns = {
+        column: json.loads(table[column].to_json(orient="values", double_precision=4))
+        for column in table
+    }
+    store.amend_record(folder, lambda old: old | {"probes": old["probes"] | {name: columns}})

@@ -1,0 +1,207 @@
+"""The ablation panel: switch parts of HiDe-Prompt on and off."""
+
+import html
+import threading
+from collections.abc import Iterator
+from time import monotonic
+from typing import get_args
+
+import ipywidgets as ui
+
+from hidekit import config as presets
+from hidekit import metrics, progress
+from hidekit.config import Config, configure
+from hidekit.figures.accuracy import overview
+from hidekit.probes.access import view
+from hidekit.runs import store
+from hidekit.runs.estimate import estimate_seconds, in_words
+from hidekit.runs.readouts import Readouts
+from hidekit.runs.run import Run, load
+from hidekit.runs.run import run as start
+from hidekit.widgets.base import (
+    Cancelled,
+    Choices,
+    Panel,
+    View,
+    button,
+    drawn,
+    menu,
+    row,
+    run_code,
+    show,
+    toggle,
+)
+
+_SWITCHES = {"tii": ("router", "keys"), "tap": ("head", "trained")}  # Its menu, and "off" there.
+_ROUTERS = {"learned keys": "keys", "TII": "tii", "closed form": "lda", "true task": "true"}
+_HEADS = {"as trained": "trained", "per task": "per-task", "TAP": "tap", "closed form": "lda"}
+
+
+class AblationPanel(Panel):
+    """Starts from `run`, which is also the pinned setting that differences are measured from."""
+
+    def __init__(self, run: Run) -> None:
+        view(run)
+        config = self._start = run.config
+        self._out, self._pinned = run.folder.parent, run.record
+        self._readouts = {config.training_key(): Readouts(run)}
+        weight = config.cr_weight or configure(config.scale).cr_weight
+        backbones = dict.fromkeys([config.backbone, "dinov2-small", "sup-21k"])
+        controls = {
+            "ensemble": toggle("Ensemble", config.ensemble != "none"),
+            "tii": toggle("TII", config.router == "tii"),
+            "tap": toggle("TAP", config.head == "tap"),
+            "cr": toggle("CR", config.cr_weight > 0),
+            "cr_weight": menu("λ", sorted({0.001, 0.01, 0.1, weight}), weight),
+            "router": menu("Router", _ROUTERS, config.router),
+            "head": menu("Head", _HEADS, config.head),
+            "statistics": menu("Statistics", get_args(presets.Statistics), config.statistics),
+            "backbone": menu("Backbone", list(backbones), config.backbone),
+            "seed": menu("Seed", sorted({*range(5), config.seed}), config.seed),
+        }
+        self._pin = button("Pin this setting", self.pin)
+        self._train, self._cancel = button("Train", self.train), button("Cancel", self.cancel)
+        self._bar, self._status = ui.FloatProgress(max=1), ui.Label()
+        self._hint = ui.Label()
+        self._stop, self._training = threading.Event(), threading.Thread()
+        for part in (self._train, self._cancel, self._bar):
+            show(part, False)
+        c = list(controls.values())
+        rows = [row(*c[:5], self._hint), row(*c[5:], self._pin)]
+        rows.append(row(self._train, self._cancel, self._bar, self._status))
+        super().__init__("ablation", controls, rows)
+
+    @property
+    def record(self) -> store.Record | None:
+        """The current setting's record, or None while it needs training."""
+        self.wait()
+        config = self._config(self._choices())
+        readouts = self._find(config)
+        return readouts.record(config) if readouts else None
+
+    def pin(self) -> None:
+        """Measure differences from the current setting."""
+        self._pinned = self.record or self._pinned
+        self._changed(None)
+
+    def train(self) -> threading.Thread:
+        """Train the current setting in a thread, which is returned. The controls stay alive."""
+        if not self._training.is_alive():
+            self._stop.clear()
+            config = self._config(self._choices())
+            self._training = threading.Thread(target=self._run, args=[config], daemon=True)
+            self._training.start()
+        return self._training
+
+    def cancel(self) -> None:
+        """Stop training. Its finished tasks are kept, and Train goes on from there."""
+        self._stop.set()
+
+    def _choices(self) -> Choices:
+        return super()._choices() | {"pinned": Config(**self._pinned["config"]).key()}
+
+    def _link(self, changed: str | None) -> None:
+        c = self.controls
+        for switch, (choice, off) in _SWITCHES.items():
+            if changed == switch:
+                c[choice].value = switch if c[switch].value else off
+            c[switch].value = c[choice].value == switch
+        c["cr_weight"].disabled = not c["cr"].value
+        used = {c["router"].value, c["head"].value} & {"tii", "tap", "lda"}
+        c["statistics"].disabled = not used
+        hints = {"cr_weight": "λ needs CR.", "statistics": "This router and head use no statistics."}
+        self._hint.value = " ".join(hint for key, hint in hints.items() if c[key].disabled)
+
+    def _config(self, choices: Choices) -> Config:
+        kind = self._start.ensemble if self._start.ensemble != "none" else "mean"
+        settings = self._start.changes() | {
+            **{key: choices[key] for key in ("router", "head", "statistics", "backbone", "seed")},
+            "method": "hide",
+            "ensemble": kind if choices["ensemble"] else "none",
+            "cr_weight": choices["cr_weight"] if choices["cr"] else 0,
+        }
+        if choices["backbone"] != self._start.backbone:  # These belong to the first backbone.
+            settings = {k: v for k, v in settings.items() if k not in ("image_size", "architecture")}
+        return configure(**settings)
+
+    def _find(self, config: Config) -> Readouts | None:
+        key = config.training_key()
+        if key not in self._readouts:
+            for folder, record in store.records_in(self._out):
+                same = record["precision"] == self._pinned["precision"]
+                if same and Config(**record["config"]).training_key() == key:
+                    self._readouts[key] = Readouts(load(folder))
+                    break
+        return self._readouts.get(key)
+
+    def _views(self, choices: Choices) -> Iterator[View]:
+        config, pinned = self._config(choices), self._pinned
+        code = f"run = {run_code(config.changes(), self._out)}"
+        readouts = self._find(config)
+        if readouts is None:
+            known = config.backbone == self._start.backbone
+            wait = in_words(estimate_seconds(config, features=known))
+            download = "" if known else ", plus any download of its weights"
+            yield View(f"<b>{_UNTRAINED}</b>: {wait} on this machine{download}.", code)
+            return
+        if not readouts.has(config):
+            last = readouts.stage(config, config.tasks - 1)["accuracy"]
+            early = {"faa": metrics.faa([last] * len(last))}
+            yield View(_summary(early, pinned, "Filling in the curve…"), code, self._view.png)
+            with progress.job(0):
+                readouts.record(config)
+        record, reference = readouts.record(config), Config(**pinned["config"])
+        if reference.key() == config.key():
+            summary = _summary(record, None, "This is the pinned setting.")
+            yield drawn(summary, f"{code}\nrun.plot()", lambda: overview(record))
+        else:
+            code += f"\npinned = {run_code(reference.changes(), self._out)}\nrun.plot(pinned)"
+            note = f"In brackets: the difference from {_difference(reference, config)} (pinned)."
+            yield drawn(_summary(record, pinned, note), code, lambda: overview(record, pinned))
+
+    def _display(self, view: View) -> None:
+        super()._display(view)
+        show(self._train, _UNTRAINED in view.summary)
+        self._pin.disabled = view.draw is None or "This is the pinned" in view.summary
+        self._picture.layout.opacity = None if view.draw else "0.25"
+
+    def _run(self, config: Config) -> None:
+        started = monotonic()
+
+        def listen(stage: str, done: float) -> None:
+            if self._stop.is_set():
+                raise Cancelled
+            left = (monotonic() - started) * (1 - done) / done if done > 0.02 else None
+            self._bar.value = round(done, 2)
+            self._status.value = stage + (f", {in_words(left)} left" if left else "")
+
+        self._switch_to_training(True, "Loading the data and the backbone…")
+        outcome = "Training stopped. Its finished tasks are kept."
+        with self._reporting(), progress.listening(listen):
+            result = start(**config.changes(), out=self._out)
+            self._readouts[config.training_key()], outcome = Readouts(result), ""
+            self._changed(None)
+        self._switch_to_training(False, outcome)
+
+    def _switch_to_training(self, training: bool, status: str) -> None:
+        self._train.disabled, self._bar.value, self._status.value = training, 0, status
+        show(self._cancel, training)
+        show(self._bar, training)
+
+
+_UNTRAINED = "This setting needs training"
+
+
+def _difference(pinned: Config, config: Config) -> str:
+    keys = [key for key in presets.KEYS if getattr(pinned, key) != getattr(config, key)]
+    return ", ".join(f"{key}={getattr(pinned, key)}" for key in keys)
+
+
+def _summary(record: store.Record, pinned: store.Record | None, note: str) -> str:
+    cells = []
+    for metric in ("faa", "caa", "ffm"):
+        value = f"{record[metric]:.2f}" if metric in record else "…"
+        change = f" ({record[metric] - pinned[metric]:+.2f})" if pinned and metric in record else ""
+        cells.append(f'{metric.upper()} <b class="hidekit-{metric}">{value}</b>{change}')
+    numbers = " &emsp; ".join(cells)
+    return f'<span style="font-size:1.25em">{numbers}</span><br>{html.escape(note)}'

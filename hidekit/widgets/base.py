@@ -1,0 +1,207 @@
+"""What every widget has: a picture drawn off the kernel's thread, its code, and Export."""
+
+import base64
+import html
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ipywidgets as ui
+
+from hidekit import progress
+from hidekit.errors import HidekitError
+from hidekit.figures.canvas import Plot
+from hidekit.figures.saving import export
+from hidekit.figures.style import VENUES
+from hidekit.files import runs_folder, workspace
+
+Choices = dict[str, Any]
+_VIEWS_KEPT = 64
+_log = logging.getLogger("hidekit")
+
+
+class Cancelled(Exception):
+    """Raised inside work that is no longer wanted."""
+
+
+class View(NamedTuple):
+    """What a widget shows for one state of its controls."""
+
+    summary: str  # HTML
+    code: str
+    png: bytes = b""
+    draw: Callable[[], Plot] | None = None  # Draws it again for export. A final view has one.
+
+
+def drawn(summary: str, code: str, draw: Callable[[], Plot]) -> View:
+    return View(summary, code, draw().png(), draw)
+
+
+def run_code(arguments: Mapping[str, Any], out: Path) -> str:
+    """The call that gives a run."""
+    arguments = {**arguments, **({} if out == runs_folder() else {"out": str(out)})}
+    return f"hidekit.run({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+
+def row(*children: ui.Widget) -> ui.HBox:
+    return ui.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def menu(description: str, options: Any, value: Any) -> ui.Dropdown:
+    looks = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
+    return ui.Dropdown(description=description, options=options, value=value, **looks)
+
+
+def toggle(description: str, value: bool) -> ui.Checkbox:
+    return ui.Checkbox(value, description=description, indent=False, layout={"width": "auto"})
+
+
+def button(description: str, action: Callable[[], object]) -> ui.Button:
+    control = ui.Button(description=description, layout={"width": "auto"})
+    control.on_click(lambda _: action())
+    return control
+
+
+def show(widget: ui.DOMWidget, visible: bool) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+class Panel(ui.VBox):
+    """A subclass gives `controls` and `_views`; a change of a control redraws the one picture."""
+
+    def __init__(
+        self, name: str, controls: dict[str, ui.ValueWidget], rows: Sequence[ui.Widget]
+    ) -> None:
+        self.controls, self._name = controls, name
+        self._summary, self._message, self._code = ui.HTML(), ui.HTML(), ui.HTML()
+        self._picture = ui.Image(format="png", layout={"max_width": "825px", "width": "100%"})
+        self._venue = menu("Venue", list(VENUES), "neurips")
+        self._export = button("Export", lambda: self._worker.submit(self._export_and_say))
+        parts = self._summary, self._picture, row(self._export, self._venue, self._message)
+        super().__init__([*rows, *parts, self._code])
+        for style in (f"hidekit-{name}", "mathjax_ignore", "tex2jax_ignore"):
+            self.add_class(style)
+        self._message.add_class("hidekit-message")
+
+        self._view = View("", "")
+        self._seen: OrderedDict[str, View] = OrderedDict()
+        self._worker = ThreadPoolExecutor(1)
+        self._wanted: object = None
+        self._quiet = False
+        self._turn = threading.RLock()
+        for key, control in controls.items():
+            control.observe(lambda _, key=key: self._changed(key), "value")
+        self._changed(None)
+        self.wait()  # The first picture is the one that a saved notebook keeps.
+
+    @property
+    def code(self) -> str:
+        """The Python that reproduces the current view."""
+        return self._view.code
+
+    def wait(self) -> None:
+        """Return once the view has caught up with the controls."""
+        self._worker.submit(lambda: None).result()
+
+    def export(self, path: str | Path | None = None) -> list[Path]:
+        """Write the current view to `path`, or under an unused name in `figures/`."""
+        self.wait()
+        return self._write(path)
+
+    def _views(self, choices: Choices) -> Iterator[View]:
+        """Ever more complete views of `choices`."""
+        raise NotImplementedError
+
+    def _link(self, changed: str | None) -> None:
+        """Bring the other controls into line with the one that `changed`."""
+
+    def _choices(self) -> Choices:
+        return {key: control.value for key, control in self.controls.items()}
+
+    def _changed(self, key: str | None) -> None:
+        with self._turn:
+            if self._quiet:
+                return
+            self._quiet = True
+            try:
+                self._link(key)
+            finally:
+                self._quiet = False
+            choices = self._wanted = self._choices()
+            self._export.disabled = True
+            self._worker.submit(self._redraw, choices)
+
+    def _redraw(self, choices: Choices) -> None:
+        def listen(stage: str, done: float) -> None:
+            if self._wanted is not choices:
+                raise Cancelled
+            if done:
+                self._say(f"Running the backbone for {stage}: {done:.0%}")
+
+        key = repr(choices)
+        with self._reporting(lambda: self._display(View("", ""))), progress.listening(listen):
+            listen("", 0)
+            if key not in self._seen:
+                self._say("Working…")
+            for view in [self._seen[key]] if key in self._seen else self._views(choices):
+                listen("", 0)
+                self._display(view)
+            self._say("")
+            if self._view.draw is not None:
+                self._seen[key] = self._view
+                self._seen.move_to_end(key)
+                if len(self._seen) > _VIEWS_KEPT:
+                    self._seen.popitem(last=False)
+
+    def _display(self, view: View) -> None:
+        self._view = view
+        self._summary.value, self._picture.value = view.summary, view.png
+        show(self._picture, bool(view.png))
+        style = "white-space:pre-wrap;line-height:1.3;font-size:12px;margin:4px 0"
+        self._code.value = f'<pre style="{style}">{html.escape(view.code)}</pre>'
+        self._export.disabled = view.draw is None
+
+    def _write(self, path: str | Path | None) -> list[Path]:
+        if self._view.draw is None:
+            raise HidekitError("There is no finished view to export.")
+        if path is None:
+            names = (workspace() / "figures" / f"{self._name}-{n}.pdf" for n in count(1))
+            path = next(name for name in names if not name.exists())
+        return export(self._view.draw(), path, venue=self._venue.value)
+
+    def _export_and_say(self) -> None:
+        with self._reporting():
+            self._say("Exporting…")
+            first, *others = self._write(None)
+            beside = ", ".join(file.name.split(".", 1)[1] for file in others)
+            self._say(f"Wrote figures/{first.name}, with {beside}.")
+
+    def _say(self, sentence: str, error: bool = False) -> None:
+        colour = "var(--jp-error-color1, #b00)" if error else "inherit"
+        self._message.value = f'<span style="color:{colour}">{html.escape(sentence)}</span>'
+
+    @contextmanager
+    def _reporting(self, after_error: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """An error in a thread would vanish, so it appears in the widget as a sentence."""
+        try:
+            yield
+        except Cancelled:
+            pass
+        except Exception as error:
+            _log.debug("The %s failed.", self._name, exc_info=True)
+            after_error()
+            kind = "" if isinstance(error, HidekitError) else f"{type(error).__name__}: "
+            self._say(f"{kind}{error}", error=True)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """Adds the picture, which is what a notebook without a kernel shows."""
+        bundle = super()._repr_mimebundle_(**options) | {"text/plain": f"<hidekit {self._name}>"}
+        if self._view.png:
+            bundle["image/png"] = base64.b64encode(self._view.png).decode()
+        return bundle

@@ -1,0 +1,61 @@
+"""The image inspector: test images one at a time."""
+
+import html
+from collections.abc import Iterator
+
+import ipywidgets as ui
+
+from hidekit.figures.inspection import inspection_plot
+from hidekit.probes.access import view
+from hidekit.probes.inspection import inspect_image, predictions
+from hidekit.runs.run import Run
+from hidekit.widgets.base import Choices, Panel, View, button, drawn, menu, row, run_code, toggle
+
+
+class ImageInspector(Panel):
+    """Step through the test images, or only the mistakes."""
+
+    def __init__(self, run: Run) -> None:
+        depth = view(run)[0].bank.backbone.depth
+        self._run, table = run, predictions(run)
+        self._all = table.index.tolist()
+        self._mistakes = table.index[table["label"] != table["predicted"]].tolist()
+        controls = {
+            "image": ui.SelectionSlider(description="Image", options=self._all),
+            "mistakes": toggle(f"Only the {len(self._mistakes)} mistakes", False),
+            "block": menu("Attention of block", range(1, depth + 1), depth),
+        }
+        controls["image"].continuous_update = False
+        controls["mistakes"].disabled = not self._mistakes
+        self._steps = button("Previous", lambda: self.step(-1)), button("Next", lambda: self.step(1))
+        super().__init__("inspector", controls, [row(*self._steps, *controls.values())])
+
+    def step(self, by: int = 1) -> None:
+        """Move `by` images on, going round at either end."""
+        slider = self.controls["image"]
+        slider.index = (slider.index + by) % len(slider.options)
+
+    def _link(self, changed: str | None) -> None:
+        slider = self.controls["image"]
+        if changed == "mistakes":
+            current = slider.value
+            images = self._mistakes if self.controls["mistakes"].value else self._all
+            slider.options = images
+            slider.value = next((image for image in images if image >= current), images[0])
+        for control in self._steps:
+            control.disabled = len(slider.options) == 1
+
+    def _views(self, choices: Choices) -> Iterator[View]:
+        run, image, block = self._run, choices["image"], choices["block"]
+        seen = inspect_image(run, image, block=block)
+        summary = (
+            f"Image {image} is <b>{html.escape(seen.label)}</b>, of task {seen.task}. It was routed "
+            f"to task {seen.routed} and labelled <b>{html.escape(seen.predicted)}</b>: "
+            f"{'right' if seen.label == seen.predicted else 'a mistake'}."
+        )
+        code = (
+            f"run = {run_code(run.config.changes(), run.folder.parent)}\n"
+            f"seen = hidekit.probes.inspect_image(run, {image}, block={block})\n"
+            "hidekit.figures.inspection_plot(seen, [run.record])"
+        )
+        yield drawn(summary, code, lambda: inspection_plot(seen, [run.record]))
