@@ -49,6 +49,7 @@ class Bank:
             self.precision,
         )
         self.folder = folder / f"v{FORMAT}-{self.identity[:16]}" if folder else None
+        self._padded = folder is not None or self.precision != "fp32"
         self._tables: dict[str, dict[bytes, Tensor]] = {}
         self._files_read: set[Path] = set()
 
@@ -68,7 +69,9 @@ class Bank:
         """f(x) for each image, as [N, width] on the CPU."""
         return self._features(images, [None], [0] * len(images))
 
-    def instructed(self, images: Sequence[Image], prompts: Sequence[Tensor], which: Tensor) -> Tensor:
+    def instructed(
+        self, images: Sequence[Image], prompts: Sequence[Tensor], which: Tensor
+    ) -> Tensor:
         """f(x; p) for each image, under the prompt that `which` [N] gives it."""
         return self._features(images, prompts, which.tolist())
 
@@ -79,8 +82,12 @@ class Bank:
 
     @contextmanager
     def scratch(self, batch_size: int | None) -> Iterator[None]:
-        """Compute in batches of `batch_size`, then forget the features held in memory."""
-        usual, self.batch_size = self.batch_size, batch_size or self.batch_size
+        """Compute in batches of `batch_size`, then forget the features held in memory.
+
+        Half precision keeps its one shape, since there another kernel could change a label.
+        """
+        usual = self.batch_size
+        self.batch_size = batch_size if batch_size and not self._padded else usual
         try:
             yield
         finally:
@@ -113,7 +120,9 @@ class Bank:
     def _compute(self, batch: list[tuple[Image, int]], prompts: Sequence[Tensor | None]) -> Tensor:
         # Kernels differ by shape in their last bits. Padding to one shape makes a stored feature
         # the same whichever run computes it first, and in whatever company.
-        rows = torch.arange(self.batch_size if self.folder else len(batch)).clamp(max=len(batch) - 1)
+        rows = torch.arange(self.batch_size if self._padded else len(batch)).clamp(
+            max=len(batch) - 1
+        )
         pixels = stack([image for image, _ in batch], self.config.image_size)[rows]
         chosen = [prompt for _, index in batch if (prompt := prompts[index]) is not None]
         prefix = torch.stack(chosen)[rows].to(self.device) if chosen else None

@@ -8,12 +8,11 @@ from typing import Annotated, Any
 import typer
 
 import hidekit
-from hidekit.errors import HidekitError
+from hidekit.errors import HidekitError, check_choice
 
 app = typer.Typer(
     help="Prompt-based continual learning with a frozen vision transformer.",
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -58,9 +57,13 @@ def run(
         _note("Using every image of your data; --set train_per_class=N would limit them.")
     result = hidekit.run(**settings, out=out)
     figure = result.folder / "accuracy.png"
-    if not figure.exists():
-        hidekit.figures.export(result.plot(), figure)
-    print(json.dumps(result.record) if as_json else f"{result}\n  {'Figure':<24}{figure}")
+    try:
+        if not figure.exists():
+            hidekit.figures.export(result.plot(), figure)
+    except ModuleNotFoundError as error:  # Cluster nodes often lack plotting libraries.
+        _note(f"No figure was drawn, since {error.name} is not installed.")
+    drawn = f"\n  {'Figure':<24}{figure}" if figure.exists() else ""
+    print(json.dumps(result.record) if as_json else f"{result}{drawn}")
 
 
 @app.command()
@@ -81,7 +84,8 @@ def predict(
 @app.command()
 def figures(
     scale: Annotated[
-        str | None, typer.Option(help="demo, laptop or paper. The default is all that have records.")
+        str | None,
+        typer.Option(help="demo, laptop or paper. The default is all that have records."),
     ] = None,
     out: Figures = None,
     venue: Venue = "neurips",
@@ -139,11 +143,14 @@ def lab(context: typer.Context, scale: Scale = None) -> None:
 
 
 def _settings(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:
+    from hidekit.config import KEYS
+
     settings = {key: value for key, value in flags.items() if value is not None}
     for change in changes or []:
         key, equals, value = (part.strip() for part in change.partition("="))
         if not equals:
             raise HidekitError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}.")
+        check_choice("setting", key, KEYS)
         if settings.setdefault(key, value) != value:
             raise HidekitError(f"{key} is given twice, as {settings[key]!r} and as {value!r}.")
     return settings
@@ -153,9 +160,21 @@ def _note(message: str) -> None:
     print(" ".join(message.split()), file=sys.stderr)
 
 
+def _with_choices(error: typer.TyperException) -> str:
+    """A usage error, with the commands or options that there are."""
+    command = getattr(error, "cmd", None)
+    options = [name for p in getattr(command, "params", []) for name in p.opts if name[0] == "-"]
+    choices, message = getattr(command, "commands", options), error.format_message()
+    listed = choices and not isinstance(error, typer.BadParameter)
+    return f"{message} Choose from: {', '.join(choices)}." if listed else message
+
+
 def main() -> None:
     try:
-        app()
+        sys.exit(app(sys.argv[1:] or ["--help"], "hidekit", standalone_mode=False))
+    except typer.TyperException as error:
+        _note(f"hidekit: {_with_choices(error)}")
+        sys.exit(2)
     except (HidekitError, OSError) as error:
         _note(f"hidekit: {error}")
         sys.exit(1)

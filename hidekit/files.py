@@ -21,6 +21,11 @@ def runs_folder(out: str | Path | None = None) -> Path:
     return Path(folder).expanduser().resolve()
 
 
+def figures_folder() -> Path:
+    """The workspace's `figures/`, also from a notebook in `notebooks/`."""
+    return workspace() / "figures"
+
+
 def downloads_folder() -> Path:
     """The folder that holds data sets: `$HIDEKIT_DATA`, else `~/.cache/hidekit`."""
     return Path(os.environ.get("HIDEKIT_DATA") or "~/.cache/hidekit").expanduser()

@@ -1,6 +1,8 @@
 """Figures of accuracy over a stream of tasks."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,22 +13,37 @@ from matplotlib.ticker import MaxNLocator
 
 from hidekit.figures.canvas import Plot, legend, new_plot
 from hidekit.figures.style import look, plain
+from hidekit.runs.run import Runs, as_records
 from hidekit.runs.store import Record
 
 Groups = Mapping[str, Sequence[Record]]
 """The records, one per seed, of each named variant."""
 
 
-def all_records(groups: Groups) -> list[Record]:
-    return [record for records in groups.values() for record in records]
+_PINNED = " (pinned)"
+_ROUTERS = {"keys": "", "tii": "+TII", "lda": "+closed-form router", "true": "+true task"}
+_HEADS = {"trained": "", "tap": "+TAP", "lda": "+closed-form head", "per-task": "+per-task head"}
 
 
-def accuracy_frame(groups: Groups) -> pd.DataFrame:
-    """One row for each entry of each accuracy matrix. Tasks count from 1."""
+def all_records(groups: Mapping[str, Runs]) -> list[Record]:
+    return [record for runs in groups.values() for record in as_records(runs)]
+
+
+def variant_name(config: Mapping[str, Any]) -> str:
+    """A frozen method's name, or the components that are on, as the paper's Table 3 has them."""
+    if config["method"] not in ("hide", "naive"):
+        return config["method"]
+    name = "Naive" if config["ensemble"] == "none" else "WTP"
+    name += _ROUTERS[config["router"]] + _HEADS[config["head"]] + "+CR" * (config["cr_weight"] > 0)
+    return "HiDe-Prompt" if name == "WTP+TII+TAP+CR" else name
+
+
+def accuracy_frame(groups: Mapping[str, Runs]) -> pd.DataFrame:
+    """One row for each entry of each named variant's accuracy matrices. Tasks count from 1."""
     rows = [
         (name, record["config"]["seed"], stage, task, value)
-        for name, records in groups.items()
-        for record in records
+        for name, runs in groups.items()
+        for record in as_records(runs)
         for stage, row in enumerate(record["accuracy"], 1)
         for task, value in enumerate(row, 1)
     ]
@@ -43,8 +60,9 @@ def curves(frame: pd.DataFrame, x: str, y: str, ax: Axes) -> dict[str, Artist]:
     lines: dict[str, Artist] = {}
     for name, rows in frame.groupby("variant", sort=False):
         by_seed = rows.groupby([x, "seed"])[y].mean().groupby(x)
-        mean, spread, style = by_seed.mean(), by_seed.std().fillna(0), look(str(name))
-        dashes = "--" if name == "pinned" else "-"
+        mean, spread = by_seed.mean(), by_seed.std().fillna(0)
+        style = look(str(name).removesuffix(_PINNED))
+        dashes = "--" if str(name).endswith(_PINNED) else "-"
         (lines[str(name)],) = ax.plot(mean.index, mean, dashes, label=plain(name), **style)
         ax.fill_between(
             mean.index, mean - spread, mean + spread, color=style["color"], alpha=0.15, lw=0
@@ -87,8 +105,11 @@ def accuracy_matrix(frame: pd.DataFrame, ax: Axes) -> None:
 
 def overview(record: Record, pinned: Record | None = None) -> Plot:
     """One run's curve and matrix. The curve also shows `pinned`, if it is given."""
-    name = record["config"]["method"]
-    groups = {name: [record]} | ({"pinned": [pinned]} if pinned else {})
+    name = variant_name(record["config"])
+    groups = {name: [record]}
+    if pinned:
+        name, other = _tell_apart(record["config"], pinned["config"])
+        groups = {name: [record], other + _PINNED: [pinned]}
     frame = accuracy_frame(groups)
     with new_plot(frame, all_records(groups), 2.4, 2) as (plot, (left, right)):
         accuracy_curve(frame, left)
@@ -96,8 +117,20 @@ def overview(record: Record, pinned: Record | None = None) -> Plot:
     return plot
 
 
-def comparison(groups: Groups) -> Plot:
-    """The accuracy curves of several variants."""
+def _tell_apart(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """Both variants' names, with the differences that those leave out."""
+    details = {"statistics": "{}", "backbone": "{}", "seed": "seed {}"}
+    if one["cr_weight"] and other["cr_weight"]:
+        details["cr_weight"] = "λ={}"
+    keys = [key for key in details if one[key] != other[key]]
+    return [
+        ", ".join([variant_name(c), *(details[k].format(PurePath(str(c[k])).name) for k in keys)])
+        for c in (one, other)
+    ]
+
+
+def comparison(groups: Mapping[str, Runs]) -> Plot:
+    """The accuracy curves of named variants, each a run or a list of runs with different seeds."""
     frame = accuracy_frame(groups)
     with new_plot(frame, all_records(groups), 2.6) as (plot, ax):
         accuracy_curve(frame, ax)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from hidekit.figures.style import paper_style, plain, width
 from hidekit.runs.record import describe
+from hidekit.runs.run import Runs, as_records
 from hidekit.runs.store import Record
 
 _SCREEN_DPI = 150
@@ -36,15 +37,15 @@ class Plot(Figure):
 
 @contextmanager
 def new_plot(
-    data: pd.DataFrame, records: Sequence[Record], height: float, columns: int = 1, **grid: Any
+    data: pd.DataFrame, runs: Runs, height: float, columns: int = 1, **grid: Any
 ) -> Iterator[tuple[Plot, Any]]:
     """A row of axes to draw on, above a line that states scale, backbone and seeds."""
     with paper_style():
         plot = Plot(figsize=(width("neurips"), height))
         FigureCanvasAgg(plot)
-        plot.data, plot.records = data, records
-        if records:
-            plot.supxlabel(plain(describe(records)), fontsize=6, color="0.35", wrap=True)
+        plot.data, plot.records = data, as_records(runs)
+        if plot.records:
+            plot.supxlabel(plain(describe(plot.records)), fontsize=6, color="0.35", wrap=True)
         yield plot, plot.subplots(1, columns, **grid)
 
 

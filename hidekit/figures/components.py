@@ -10,7 +10,7 @@ from hidekit.figures.accuracy import Groups, accuracy_frame, all_records, curves
 from hidekit.figures.canvas import Plot, legend, new_plot
 from hidekit.figures.style import PALETTE, plain
 from hidekit.probes.hierarchy import CAUSES
-from hidekit.runs.store import Record
+from hidekit.runs.run import Runs
 
 
 def components_plot(learners: Groups, routers: Groups) -> Plot:
@@ -64,11 +64,11 @@ def stacked_bars(table: pd.DataFrame, ax: Axes, colours: Sequence[str]) -> dict[
     return dict(bars)
 
 
-def decomposition_plot(table: pd.DataFrame, records: Sequence[Record] = ()) -> Plot:
+def decomposition_plot(table: pd.DataFrame, runs: Runs = ()) -> Plot:
     """`table` has a row of `probes.decomposition` for each variant."""
     data = table.rename_axis("variant").reset_index()
     above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "labelspacing": 0.2}
-    with new_plot(data, records, 2.6, 2, sharey=True) as (plot, (left, right)):
+    with new_plot(data, runs, 2.6, 2, sharey=True) as (plot, (left, right)):
         entries = stacked_bars(table[["H_WTP", "H_TII"]], left, (PALETTE[3], PALETTE[5]))
         (entries["H_TAP"],) = left.plot(table["H_TAP"], np.arange(len(table)), "kD")
         legend(left, entries, **above)

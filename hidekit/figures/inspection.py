@@ -1,7 +1,5 @@
 """The figure of one test image."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,7 +7,7 @@ from matplotlib.axes import Axes
 from hidekit.figures.canvas import Plot, new_plot
 from hidekit.figures.style import PALETTE, plain
 from hidekit.probes.inspection import Inspection
-from hidekit.runs.store import Record
+from hidekit.runs.run import Runs
 
 
 def attention_overlay(pixels: np.ndarray, weights: np.ndarray, ax: Axes, most: float) -> None:
@@ -19,7 +17,7 @@ def attention_overlay(pixels: np.ndarray, weights: np.ndarray, ax: Axes, most: f
     ax.set_axis_off()
 
 
-def inspection_plot(seen: Inspection, records: Sequence[Record] = ()) -> Plot:
+def inspection_plot(seen: Inspection, runs: Runs = ()) -> Plot:
     """The image and its attention maps, above a row for each task: probability and top classes."""
     routing = seen.task_probabilities.set_axis(["prompt", "task_probability"], axis=1)
     maps = [
@@ -29,7 +27,7 @@ def inspection_plot(seen: Inspection, records: Sequence[Record] = ()) -> Plot:
     maps = [frame.assign(map=name) for frame, name in zip(maps, seen.attention, strict=True)]
     data = pd.concat([seen.top_classes.merge(routing), *maps], ignore_index=True)
     lower = 0.7 + 0.14 * len(routing)
-    with new_plot(data, records, 2 + lower) as (plot, unused):
+    with new_plot(data, runs, 2 + lower) as (plot, unused):
         unused.remove()
         top, bottom = plot.subfigures(2, 1, height_ratios=[1.8, lower])
         picture, *overlays = top.subplots(1, 3)

@@ -1,7 +1,5 @@
 """Figures of features: embeddings, their similarity, and attention to prompts."""
 
-from collections.abc import Sequence
-
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -9,7 +7,7 @@ from matplotlib.axes import Axes
 from hidekit.figures.accuracy import count_axis, heat_map
 from hidekit.figures.canvas import Plot, legend, new_plot
 from hidekit.figures.style import PALETTE, nth_look, plain
-from hidekit.runs.store import Record
+from hidekit.runs.run import Runs
 
 _LEGEND_MOST = 20
 
@@ -26,10 +24,10 @@ def embedding_scatter(frame: pd.DataFrame, ax: Axes) -> dict[str, Artist]:
     return points
 
 
-def embedding_plot(frame: pd.DataFrame, records: Sequence[Record] = ()) -> Plot:
+def embedding_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
     """Uninstructed beside instructed features, in the same colours."""
     spaces = frame.groupby("features", sort=False)
-    with new_plot(frame, records, 2.6, len(spaces), squeeze=False) as (plot, (axes,)):
+    with new_plot(frame, runs, 2.6, len(spaces), squeeze=False) as (plot, (axes,)):
         for ax, (_, rows) in zip(axes, spaces, strict=True):
             points = embedding_scatter(rows, ax)
         if len(points) <= _LEGEND_MOST:
@@ -48,9 +46,9 @@ def cka_lines(frame: pd.DataFrame, ax: Axes) -> None:
     count_axis(ax.xaxis)
 
 
-def cka_plot(by_task: pd.DataFrame, by_block: pd.DataFrame, records: Sequence[Record] = ()) -> Plot:
+def cka_plot(by_task: pd.DataFrame, by_block: pd.DataFrame, runs: Runs = ()) -> Plot:
     data = pd.concat([by_task.assign(block="output"), by_block], ignore_index=True)
-    with new_plot(data, records, 2.2, 2) as (plot, (left, right)):
+    with new_plot(data, runs, 2.2, 2) as (plot, (left, right)):
         left.bar(by_task["task"], by_task["cka"], color=PALETTE[0])
         left.set(xlabel="Task", ylabel="CKA with and without prompt", ylim=(0, 1.02))
         count_axis(left.xaxis)
@@ -58,10 +56,12 @@ def cka_plot(by_task: pd.DataFrame, by_block: pd.DataFrame, records: Sequence[Re
     return plot
 
 
-def attention_plot(frame: pd.DataFrame, records: Sequence[Record] = ()) -> Plot:
+def attention_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
     """`probes.prompt_attention`, averaged over tasks."""
-    with new_plot(frame, records, 2.2) as (plot, ax):
+    with new_plot(frame, runs, 2.2) as (plot, ax):
         heat_map(100 * frame.pivot_table(index="block", columns="head", values="mass"), ax)
         even = 100 * frame["uniform"].iloc[0]
-        ax.set(xlabel="Head", ylabel="Block", title=f"Attention on the prefix (%; even: {even:.0f})")
+        ax.set(
+            xlabel="Head", ylabel="Block", title=f"Attention on the prefix (%; even: {even:.0f})"
+        )
     return plot

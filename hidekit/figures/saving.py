@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +16,7 @@ from hidekit.figures import text
 from hidekit.figures.style import paper_style, width
 from hidekit.figures.tables import Table
 from hidekit.files import write_atomically
-from hidekit.runs.store import Record
+from hidekit.runs.run import Runs, as_records
 
 _SUFFIXES = (".pdf", ".svg", ".png", ".tex", ".md", ".csv")
 
@@ -29,12 +28,12 @@ def export(
     venue: str = "neurips",
     full_width: bool = False,
     data: pd.DataFrame | None = None,
-    records: Sequence[Record] | None = None,
+    runs: Runs = (),
 ) -> list[Path]:
     """Write a figure as PDF, SVG and PNG at `venue`'s column width, or a table as LaTeX and
     Markdown; and beside it, its data as CSV and its records as JSON. Returns the files.
 
-    hidekit's figures carry their `data` and `records`; give them for a figure of your own.
+    hidekit's figures carry their `data` and `runs`; give them for a figure of your own.
     """
     if isinstance(item, Table):
         contents = {".tex": item.latex().encode(), ".md": item.markdown().encode()}
@@ -43,7 +42,7 @@ def export(
     data = getattr(item, "data", None) if data is None else data
     if data is not None:
         contents[".csv"] = text.csv(data)
-    if records := records or getattr(item, "records", None):
+    if records := as_records(runs) or getattr(item, "records", None):
         contents[".records.json"] = text.records_json(records)
 
     path = Path(path).expanduser()
@@ -92,7 +91,7 @@ def _fit(figure: Figure, inches: float) -> Bbox:
 
 
 def _embed_fonts(svg: bytes, figure: Figure) -> bytes:
-    """Add the glyphs in use as TrueType, so that the text stays text and needs no installed font."""
+    """Add the glyphs in use as TrueType, so that text stays text and needs no installed font."""
     characters, faces = "".join(set(svg.decode())), []
     for file in sorted({findfont(t.get_fontproperties()) for t in figure.findobj(Text)}):
         font, content = TTFont(file, recalcTimestamp=False, fontNumber=0), io.BytesIO()

@@ -26,8 +26,17 @@ PALETTE = (
 )
 MARKERS = "os^Dv<>PX*"
 _SLOTS = {
-    **{"hide": 0, "wtp+tii+tap+cr": 0, "tii": 0, "naive": 1, "keys": 1, "wtp+tii+tap": 2},
-    **{"wtp": 3, "wtp+tap": 4, "wtp+tii": 5, "pinned": 6},
+    **{
+        "hide": 0,
+        "hide-prompt": 0,
+        "wtp+tii+tap+cr": 0,
+        "tii": 0,
+        "naive": 1,
+        "keys": 1,
+        "wtp+tii+tap": 2,
+    },
+    **{"wtp": 3, "wtp+tap": 4, "wtp+tii": 5},
+    **{"wtp+cr": 6, "wtp+tap+cr": 14, "wtp+tii+cr": 15},
     **{"ncm": 7, "lda": 8, "ranpac-frozen": 9},
 }
 _RC: dict[Any, Any] = {
@@ -68,9 +77,7 @@ def width(venue: str, full_width: bool = False) -> float:
 def look(name: str) -> dict[str, Any]:
     """The colour and marker of a method or variant: the same in every figure."""
     name = name.lower()
-    if name in _SLOTS:
-        return {"color": PALETTE[_SLOTS[name]], "marker": MARKERS[_SLOTS[name]]}
-    return nth_look(zlib.crc32(name.encode()) % len(PALETTE) ** 2)
+    return nth_look(_SLOTS.get(name, zlib.crc32(name.encode()) % len(PALETTE) ** 2))
 
 
 def nth_look(index: int) -> dict[str, Any]:

@@ -1,17 +1,17 @@
 """Tables of mean ± standard deviation over seeds, with the best value in bold."""
 
 import html
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 import pandas as pd
 
 from hidekit.figures import text
 from hidekit.runs.record import describe
-from hidekit.runs.store import Record
+from hidekit.runs.run import Runs, as_records
 
 
 class Table:
-    """`runs` has one row per run: its first column names the table's row, and the rest are values.
+    """`results` has one row per run: its first column names the table's row; the rest are values.
 
     In the `lower_is_better` columns the least value is best. `beside` adds columns of published
     values, indexed by row name; they are never bold and never stand in for a missing run.
@@ -19,24 +19,26 @@ class Table:
 
     def __init__(
         self,
-        runs: pd.DataFrame,
+        results: pd.DataFrame,
         *,
         lower_is_better: Collection[str] = ("FFM",),
         beside: pd.DataFrame | None = None,
-        records: Sequence[Record] = (),
+        runs: Runs = (),
     ) -> None:
-        self._label = str(runs.columns[0])
-        grouped = runs.set_index(runs.columns[0]).astype(float).groupby(level=0, sort=False)
+        self._label = str(results.columns[0])
+        grouped = results.set_index(results.columns[0]).astype(float).groupby(level=0, sort=False)
         self.mean, self.std, self._count = grouped.mean(), grouped.std(), grouped.count()
         self._beside = (pd.DataFrame() if beside is None else beside).reindex(self.mean.index)
-        self._lower, self.records = lower_is_better, records
-        self._note = describe(records) if records else ""
+        self._lower, self.records = lower_is_better, as_records(runs)
+        self._note = describe(self.records) if self.records else ""
 
     @property
     def data(self) -> pd.DataFrame:
         """The numbers, unformatted."""
         parts = {"mean": self.mean, "std": self.std, "runs": self._count}
-        columns = {f"{name} {kind}": part[name] for name in self.mean for kind, part in parts.items()}
+        columns = {
+            f"{name} {kind}": part[name] for name in self.mean for kind, part in parts.items()
+        }
         return pd.DataFrame(columns).join(self._beside).rename_axis(self._label).reset_index()
 
     def latex(self) -> str:

@@ -67,7 +67,9 @@ class HiDe(Method):
             for index, learned in enumerate(_unpack(state, "learned", Learned))
         ]
         router, head = (list(_unpack(state, name, Linear)) for name in ("router", "head"))
-        self.readout = Readout(self.config, [len(m.instructed) for m in self.memories], router, head)
+        self.readout = Readout(
+            self.config, [len(m.instructed) for m in self.memories], router, head
+        )
 
     def adopt(self, state: State) -> None:
         self._adopted = max(self._adopted, list(_unpack(state, "learned", Learned)), key=len)

@@ -28,7 +28,9 @@ def view(run: Run) -> tuple[HiDe, Split]:
 def index_of(what: str, number: object, count: int, first: int = 1) -> int:
     """The position of a task (counted from 1) or a test image (from 0), if there is one such."""
     if number not in range(first, first + count):
-        raise HidekitError(f"Unknown {what} {number!r}; choose from: {first} to {first + count - 1}.")
+        raise HidekitError(
+            f"Unknown {what} {number!r}; choose from: {first} to {first + count - 1}."
+        )
     return range(first, first + count).index(number)
 
 

@@ -31,7 +31,9 @@ def decompose(
     [classes] count from 0. An error has the first cause that applies: the image was routed to
     the wrong task; it was given another class of its own task; or a class of another task.
     """
-    routing, own, routed = (as_array(a).astype(float) for a in (task_logits, own_logits, routed_logits))
+    routing, own, routed = (
+        as_array(a).astype(float) for a in (task_logits, own_logits, routed_logits)
+    )
     labels, owner = as_array(labels), as_array(tasks_of_classes)
     _check(routing, own, routed, labels, owner)
     tasks, images = owner[labels], np.arange(len(labels))
@@ -75,6 +77,8 @@ def decomposition(run: Run) -> pd.Series:
     """`decompose` on a run's test images after its last task."""
     model, test = view(run)
     routing = task_logits(model, test.images, test.tasks)
-    own = classify(model.readout.head, model.bank.instructed(test.images, model.prompts, test.tasks))
+    own = classify(
+        model.readout.head, model.bank.instructed(test.images, model.prompts, test.tasks)
+    )
     routed = model.predict(test.images, test.tasks).logits
     return decompose(routing, own, routed, test.labels, class_tasks(model.readout.task_sizes))

@@ -64,7 +64,9 @@ def inspect_image(run: Run, image: int, *, block: int | None = None, top: int = 
         task=int(test.tasks[row]) + 1,
         predicted=run.classes[int(ranked.indices[routed, 0])],
         routed=routed + 1,
-        task_probabilities=pd.DataFrame({"task": every.numpy() + 1, "probability": routing.numpy()}),
+        task_probabilities=pd.DataFrame(
+            {"task": every.numpy() + 1, "probability": routing.numpy()}
+        ),
         top_classes=pd.DataFrame(rows, columns=["prompt", "rank", "class", "probability"]),
         attention={
             name: class_token_map(trace(model, images, task).attention[depth], patches)[0]

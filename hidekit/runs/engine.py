@@ -29,7 +29,9 @@ class Job:
         self.stream: Stream = load_stream(config)
         self.bank = Bank(config, out / BANK)
         train, test = self.stream.train.digest, self.stream.test.digest
-        training = digest(RECIPE, self.bank.identity, train, config.seed, config.training_settings())
+        training = digest(
+            RECIPE, self.bank.identity, train, config.seed, config.training_settings()
+        )
         rest = digest(training, test, self.stream.classes, config.readout_settings())
         self.training = training[:10]
         self.folder = out / f"{config.method}-{self.training}-{rest[:8]}"

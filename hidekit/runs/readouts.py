@@ -57,7 +57,10 @@ class Readouts:
             ("head", replace(config, router="tii").key(), index),
             lambda: fit_head(config, memories, bank.device),
         )
-        readout, seen = Readout(config, stream.task_sizes[: index + 1], router, head), stream.seen(index)
+        readout, seen = (
+            Readout(config, stream.task_sizes[: index + 1], router, head),
+            stream.seen(index),
+        )
         return score(predict(readout, bank, self._model.prompts, seen.images, seen.tasks), seen)
 
     def _memories(self, config: Config) -> list[Memory]:

@@ -2,15 +2,17 @@
 
 import html
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from PIL import Image as Pillow
 from torch import Tensor
 
+from hidekit import progress
 from hidekit.bank import Bank
 from hidekit.config import Config, configure
 from hidekit.data.folders import as_images
@@ -19,13 +21,15 @@ from hidekit.errors import HidekitError, listing
 from hidekit.files import runs_folder
 from hidekit.methods import METHODS
 from hidekit.methods.base import Method, Prediction
+from hidekit.methods.hide import HiDe
 from hidekit.runs import store
 from hidekit.runs.engine import BANK, Job
 from hidekit.runs.record import describe
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
+
+    from hidekit.figures.canvas import Plot
 
 Picture = str | Path | Pillow.Image | np.ndarray
 
@@ -68,11 +72,23 @@ class Run:
             }
         )
 
-    def plot(self) -> "Figure":
-        """The accuracy curve beside the accuracy matrix."""
+    def plot(self, pinned: "Run | None" = None) -> "Plot":
+        """The accuracy curve beside the accuracy matrix, with `pinned`'s curve for comparison."""
         from hidekit.figures.accuracy import overview
 
-        return overview(self.record)
+        return overview(self.record, pinned.record if pinned else None)
+
+    def fill_bank(self) -> None:
+        """Keep each test image's feature under every prompt: then no readout needs the backbone."""
+        model, stream = self._model, self._stream
+        prompts = model.prompts if isinstance(model, HiDe) else []
+        bank, train, test = model.bank, stream.train, stream.test
+        with progress.job(sum(bank.missing(test.images, prompt) for prompt in prompts)):
+            bank.uninstructed(train.images + test.images)
+            if prompts:
+                bank.instructed(train.images, prompts, train.tasks)
+            for prompt in prompts:
+                bank.instructed(test.images, [prompt], torch.zeros_like(test.tasks))
 
     def __repr__(self) -> str:
         rows = [f"  {name:<24}{value}" for name, value in self._facts().items()]
@@ -118,14 +134,13 @@ class Run:
 
     @cached_property
     def _predictor(self) -> Method:
-        """The saved model alone, on this machine's device: no stored features, no data."""
-        anywhere = Config(**asdict(self.config) | {"device": "auto"})
-        return self._load(Bank(anywhere))
+        """The saved model alone: no stored features, no data."""
+        return self._load(None)
 
     @cached_property
     def _model(self) -> Method:
         """The saved model over the feature bank, for probes."""
-        return self._load(Bank(self.config, self.folder.parent / BANK))
+        return self._load(self.folder.parent / BANK)
 
     @cached_property
     def _stream(self) -> Stream:
@@ -134,9 +149,15 @@ class Run:
             raise HidekitError(f"The images of {self.config.data} have changed since this run.")
         return stream
 
-    def _load(self, bank: Bank) -> Method:
+    def _load(self, bank_folder: Path | None) -> Method:
+        """In the precision that it was trained in, on this machine's device unless kept off it."""
+        device: Any = "cpu" if self.config.device == "cpu" else "auto"
+        config = replace(self.config, device=device, precision=self.record["precision"])
+        bank = Bank(config, bank_folder)
         if bank.weights.sha256 != self.record["sha256"]["weights"]:
-            raise HidekitError(f"The weights of {self.config.backbone} have changed since this run.")
+            raise HidekitError(
+                f"The weights of {self.config.backbone} have changed since this run."
+            )
         method = METHODS[self.config.method](self.config, bank)
         method.load(store.read_model(self.folder)[0])
         return method
@@ -151,9 +172,19 @@ def run(scale: str | None = None, *, out: str | Path | None = None, **settings: 
     job = Job(configure(scale, **settings), runs_folder(out))
     job.finish()
     record = store.read_record(job.folder / store.RECORD)
-    if record["config"] != asdict(job.config):  # The same content, reached by other names.
-        record = store.amend_record(job.folder, lambda old: old | {"config": asdict(job.config)})
-    return Run(job.folder, record)
+    asked = {"config": asdict(job.config)}
+    if Config(**record["config"]).key() != job.config.key():  # The same files, in a new place.
+        store.amend_record(job.folder, lambda old: old | asked)
+    return Run(job.folder, record | asked)
+
+
+def as_records(source: "Runs") -> list[store.Record]:
+    """The records of a run, a record, or several of either."""
+    items = [source] if isinstance(source, Run | dict) else source
+    return [item.record if isinstance(item, Run) else item for item in items]
+
+
+Runs = Run | store.Record | Sequence[Run | store.Record]
 
 
 def load(run_dir: str | Path) -> Run:

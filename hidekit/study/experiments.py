@@ -43,6 +43,12 @@ _WEIGHTS: Variants = {
     for weight in (0, 0.001, 0.01, 0.1)
 }
 _ROUTERS: Variants = {"Keys": ABLATIONS["WTP"], "TII": ABLATIONS["WTP+TII"]}
+_READOUTS: Variants = {
+    "WTP+CR": _WTP,
+    "WTP+TII+CR": {"head": "trained"},
+    "WTP+TAP+CR": {"router": "keys"},
+    "HiDe-Prompt": {},
+}
 _FULL: Variants = {"hide": {}}
 
 
@@ -70,6 +76,8 @@ def _embedding(method: str) -> Experiment:
 
 
 EXPERIMENTS = {
+    "accuracy": Experiment(_FULL, lambda g: accuracy.overview(g["hide"][0]), findings.accuracy),
+    "readouts": Experiment(_READOUTS, accuracy.comparison, findings.readouts),
     "baselines": Experiment(
         {method: {"method": method} for method in ("hide", "ncm", "lda", "ranpac-frozen")},
         accuracy.comparison,

@@ -38,8 +38,8 @@ def verdict(better: Sequence[Record], worse: Sequence[Record], metric: str = "fa
 
 
 def _standard_error(records: Sequence[Record], metric: str = "faa") -> float:
-    accuracy = fmean(record[metric] for record in records)
-    return (accuracy * (100 - accuracy) / records[0]["n_test"]) ** 0.5
+    right = fmean(record[metric] for record in records)
+    return (right * (100 - right) / records[0]["n_test"]) ** 0.5
 
 
 def _claims(groups: Groups, *claims: tuple[str, ...]) -> str:
@@ -47,6 +47,24 @@ def _claims(groups: Groups, *claims: tuple[str, ...]) -> str:
     return "\n".join(
         f"- {wording}: {verdict(groups[better], groups[worse], *metric)}."
         for wording, better, worse, *metric in claims
+    )
+
+
+def accuracy(groups: Groups) -> str:
+    (record,) = all_records(groups)
+    return (
+        f"- After {len(record['accuracy'])} tasks, {record['faa']:.1f}% of images are labelled "
+        f"rightly, and {record['task_accuracy']:.1f}% are routed to their own task. Earlier tasks "
+        f"end {record['ffm']:.1f} points below their best."
+    )
+
+
+def readouts(groups: Groups) -> str:
+    return _claims(
+        groups,
+        ("With the same prompts, TII alone raises FAA", "WTP+TII+CR", "WTP+CR"),
+        ("TAP alone raises it", "WTP+TAP+CR", "WTP+CR"),
+        ("TII raises it once TAP is there", "HiDe-Prompt", "WTP+TAP+CR"),
     )
 
 
@@ -135,7 +153,8 @@ def decomposition(groups: Groups) -> str:
     cause = last[list(CAUSES)].idxmax()
     return (
         f"- From {first.name} to {last.name}, the bound goes from {first['bound']:.2f} to "
-        f"{last['bound']:.2f} nats, and errors from {errors.iloc[0]:.1f}% to {errors.iloc[-1]:.1f}%."
+        f"{last['bound']:.2f} nats, and errors from {errors.iloc[0]:.1f}% to "
+        f"{errors.iloc[-1]:.1f}%."
         f"\n- A lower bound goes with fewer errors: over these {len(table)} variants their rank "
         f"correlation is {agree:.2f} (above 0.5 counts): **{word}**."
         f"\n- The full method's main cause of error is *{cause}*, at {last[cause]:.1f}% of images."

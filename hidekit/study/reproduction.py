@@ -15,7 +15,7 @@ from hidekit.figures.accuracy import Groups, all_records
 from hidekit.figures.canvas import Plot
 from hidekit.figures.saving import export
 from hidekit.figures.tables import Table
-from hidekit.files import digest, runs_folder, shipped, workspace
+from hidekit.files import digest, figures_folder, runs_folder, shipped
 from hidekit.runs import store
 from hidekit.runs.estimate import estimate_seconds
 from hidekit.runs.record import describe
@@ -104,10 +104,12 @@ class Study:
         for name in names or self.names:
             groups, experiment = self._groups(name), EXPERIMENTS[name]
             if (any if experiment.table else all)(groups.values()):
-                path = Path(folder or workspace() / "figures") / f"{name}-{self.scale}{changed}"
+                path = Path(folder or figures_folder()) / f"{name}-{self.scale}{changed}"
                 files += export(experiment.draw(groups), path, **options)
             elif names:
-                raise HidekitError(f"{name} has no records at {self.scale} scale; reproduce it first.")
+                raise HidekitError(
+                    f"{name} has no records at {self.scale} scale; reproduce it first."
+                )
         return files
 
     def save_records(self, folder: str | Path) -> None:

@@ -31,7 +31,7 @@ def _table(label: str, groups: Groups, metrics: tuple[str, ...], paper: pd.DataF
     ]
     theirs = [name.lower().replace("λ", "lambda") for name in groups]
     beside = paper.reindex(theirs).set_axis(list(groups))
-    return Table(pd.DataFrame(rows), beside=beside, records=all_records(groups))
+    return Table(pd.DataFrame(rows), beside=beside, runs=all_records(groups))
 
 
 def table3(groups: Groups) -> Table:

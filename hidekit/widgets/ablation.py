@@ -109,7 +109,10 @@ class AblationPanel(Panel):
         c["cr_weight"].disabled = not c["cr"].value
         used = {c["router"].value, c["head"].value} & {"tii", "tap", "lda"}
         c["statistics"].disabled = not used
-        hints = {"cr_weight": "λ needs CR.", "statistics": "This router and head use no statistics."}
+        hints = {
+            "cr_weight": "λ needs CR.",
+            "statistics": "This router and head use no statistics.",
+        }
         self._hint.value = " ".join(hint for key, hint in hints.items() if c[key].disabled)
 
     def _config(self, choices: Choices) -> Config:
@@ -121,7 +124,9 @@ class AblationPanel(Panel):
             "cr_weight": choices["cr_weight"] if choices["cr"] else 0,
         }
         if choices["backbone"] != self._start.backbone:  # These belong to the first backbone.
-            settings = {k: v for k, v in settings.items() if k not in ("image_size", "architecture")}
+            settings = {
+                k: v for k, v in settings.items() if k not in ("image_size", "architecture")
+            }
         return configure(**settings)
 
     def _find(self, config: Config) -> Readouts | None:
@@ -142,7 +147,7 @@ class AblationPanel(Panel):
             known = config.backbone == self._start.backbone
             wait = in_words(estimate_seconds(config, features=known))
             download = "" if known else ", plus any download of its weights"
-            yield View(f"<b>{_UNTRAINED}</b>: {wait} on this machine{download}.", code)
+            yield View(f"<b>This setting needs training</b>: {wait} here{download}.", code)
             return
         if not readouts.has(config):
             last = readouts.stage(config, config.tasks - 1)["accuracy"]
@@ -161,8 +166,9 @@ class AblationPanel(Panel):
 
     def _display(self, view: View) -> None:
         super()._display(view)
-        show(self._train, _UNTRAINED in view.summary)
-        self._pin.disabled = view.draw is None or "This is the pinned" in view.summary
+        config = self._config(self._wanted)
+        show(self._train, config.training_key() not in self._readouts)
+        self._pin.disabled = view.draw is None or config.key() == self._wanted["pinned"]
         self._picture.layout.opacity = None if view.draw else "0.25"
 
     def _run(self, config: Config) -> None:
@@ -187,9 +193,6 @@ class AblationPanel(Panel):
         self._train.disabled, self._bar.value, self._status.value = training, 0, status
         show(self._cancel, training)
         show(self._bar, training)
-
-
-_UNTRAINED = "This setting needs training"
 
 
 def _difference(pinned: Config, config: Config) -> str:

@@ -19,7 +19,7 @@ from hidekit.errors import HidekitError
 from hidekit.figures.canvas import Plot
 from hidekit.figures.saving import export
 from hidekit.figures.style import VENUES
-from hidekit.files import runs_folder, workspace
+from hidekit.files import figures_folder, runs_folder
 
 Choices = dict[str, Any]
 _VIEWS_KEPT = 64
@@ -92,7 +92,7 @@ class Panel(ui.VBox):
         self._view = View("", "")
         self._seen: OrderedDict[str, View] = OrderedDict()
         self._worker = ThreadPoolExecutor(1)
-        self._wanted: object = None
+        self._wanted: Choices = {}
         self._quiet = False
         self._turn = threading.RLock()
         for key, control in controls.items():
@@ -171,7 +171,7 @@ class Panel(ui.VBox):
         if self._view.draw is None:
             raise HidekitError("There is no finished view to export.")
         if path is None:
-            names = (workspace() / "figures" / f"{self._name}-{n}.pdf" for n in count(1))
+            names = (figures_folder() / f"{self._name}-{n}.pdf" for n in count(1))
             path = next(name for name in names if not name.exists())
         return export(self._view.draw(), path, venue=self._venue.value)
 

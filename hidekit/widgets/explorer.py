@@ -48,7 +48,7 @@ class EmbeddingExplorer(Panel):
         code = (
             f"run = {run_code(run.config.changes(), run.folder.parent)}\n"
             f"points = hidekit.probes.embeddings(run, {arguments})\n"
-            "hidekit.figures.embedding_plot(points, [run.record])"
+            "hidekit.figures.embedding_plot(points, run)"
         )
         summary = f"Separation, from −1 to 1: {summary or 'it needs two classes.'}"
-        yield drawn(summary, code, lambda: embedding_plot(frame, [run.record]))
+        yield drawn(summary, code, lambda: embedding_plot(frame, run))

@@ -27,7 +27,10 @@ class ImageInspector(Panel):
         }
         controls["image"].continuous_update = False
         controls["mistakes"].disabled = not self._mistakes
-        self._steps = button("Previous", lambda: self.step(-1)), button("Next", lambda: self.step(1))
+        self._steps = (
+            button("Previous", lambda: self.step(-1)),
+            button("Next", lambda: self.step(1)),
+        )
         super().__init__("inspector", controls, [row(*self._steps, *controls.values())])
 
     def step(self, by: int = 1) -> None:
@@ -49,13 +52,13 @@ class ImageInspector(Panel):
         run, image, block = self._run, choices["image"], choices["block"]
         seen = inspect_image(run, image, block=block)
         summary = (
-            f"Image {image} is <b>{html.escape(seen.label)}</b>, of task {seen.task}. It was routed "
-            f"to task {seen.routed} and labelled <b>{html.escape(seen.predicted)}</b>: "
+            f"Image {image} is <b>{html.escape(seen.label)}</b>, of task {seen.task}. It was "
+            f"routed to task {seen.routed} and labelled <b>{html.escape(seen.predicted)}</b>: "
             f"{'right' if seen.label == seen.predicted else 'a mistake'}."
         )
         code = (
             f"run = {run_code(run.config.changes(), run.folder.parent)}\n"
             f"seen = hidekit.probes.inspect_image(run, {image}, block={block})\n"
-            "hidekit.figures.inspection_plot(seen, [run.record])"
+            "hidekit.figures.inspection_plot(seen, run)"
         )
-        yield drawn(summary, code, lambda: inspection_plot(seen, [run.record]))
+        yield drawn(summary, code, lambda: inspection_plot(seen, run))

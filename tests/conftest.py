@@ -1,0 +1,62 @@
+import pytest
+from helpers import write_backbone, write_data
+from hypothesis import settings as hypothesis
+
+import hidekit
+from hidekit.backbone.vit import Backbone
+from hidekit.backbone.weights import find_weights
+
+hypothesis.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's runs, data or scale, or writes into the checkout."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HIDEKIT_DATA", str(tmp_path / "downloads"))
+    for name in ("HIDEKIT_RUNS", "HIDEKIT_SCALE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Settings for a run of about a second: 6 classes in 3 tasks, on a random 3-block ViT."""
+    folder = tmp_path_factory.mktemp("inputs")
+    return {
+        "scale": "demo",
+        "data": str(write_data(folder / "images")),
+        "backbone": str(write_backbone(folder / "vit")),
+        "image_size": 16,
+        "tasks": 3,
+        "prompt_blocks": 2,
+        "align_steps": 40,
+        "projection": 200,
+        "precision": "fp32",
+        "device": "cpu",
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(tiny, tmp_path_factory):
+    return hidekit.run(**tiny, out=tmp_path_factory.mktemp("runs"))
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    try:
+        return find_weights("dinov2-small")
+    except hidekit.HidekitError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def forbid_backbone(monkeypatch):
+    """Call it, and from then on a pass through the backbone fails."""
+
+    def refuse(*_, **__):
+        raise AssertionError("the backbone ran")
+
+    return lambda: monkeypatch.setattr(Backbone, "forward", refuse)

@@ -1,0 +1,143 @@
+"""What every method promises: per-image predictions, no look ahead, no need for old images."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import METHODS, write_class, write_data
+from PIL import Image
+
+import hidekit
+from hidekit.data.folders import image_files
+from hidekit.methods import METHODS as CLASSES
+from hidekit.runs import store
+from hidekit.runs.engine import Job
+
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def images_of(run):
+    return list(image_files(Path(run.config.data) / "test"))
+
+
+@pytest.fixture
+def states(monkeypatch):
+    """Each state that a run saves, one per task."""
+    saved, write = [], store.write_model
+
+    def spy(folder, state, history):
+        saved.append({name: tensor.clone() for name, tensor in state.items()})
+        write(folder, state, history)
+
+    monkeypatch.setattr(store, "write_model", spy)
+    return saved
+
+
+def same(one, other):
+    return one.keys() == other.keys() and all(torch.equal(one[k], other[k]) for k in one)
+
+
+@every_method
+def test_logits_ignore_batch_size_order_and_neighbours(trained, method):
+    run = trained.vary(method=method)
+    files = images_of(run)
+    alone = run.logits(files, batch_size=1)
+    assert len(files) > 64
+    assert alone.std(0).min() > 1e-3, "the logits must depend on the image"
+    for size in (2, 7, 64):
+        torch.testing.assert_close(run.logits(files, batch_size=size), alone, atol=1e-4, rtol=0)
+    order = np.random.default_rng(0).permutation(len(files))
+    shuffled = run.logits([files[i] for i in order], batch_size=7)
+    torch.testing.assert_close(shuffled, alone[order], atol=1e-4, rtol=0)
+    noise = list(np.random.default_rng(0).integers(0, 256, (6, 20, 30, 3), dtype=np.uint8))
+    torch.testing.assert_close(run.logits([*noise, files[0]])[-1], alone[0], atol=1e-4, rtol=0)
+
+
+def test_half_precision_ignores_batch_size_and_stays_near_fp32(trained):
+    run, files = trained.vary(precision="bf16"), images_of(trained)[::6]
+    assert run.record["precision"] == "bf16"
+    assert torch.equal(run.logits(files, batch_size=1), run.logits(files[::-1], 7).flip(0))
+    assert run.faa == pytest.approx(trained.faa, abs=10)
+
+
+@every_method
+def test_a_later_tasks_images_change_nothing_learned_before_it(tiny, tmp_path, states, method):
+    data = shutil.copytree(tiny["data"], tmp_path / "data")
+    settings = tiny | {"data": data, "method": method}
+    first = hidekit.run(**settings, out=tmp_path / "first")
+    write_class(data / "train" / first.classes[-1], pattern=99, count=15)
+    second = hidekit.run(**settings, out=tmp_path / "second")
+    assert [same(a, b) for a, b in zip(states[:3], states[3:], strict=True)] == [True, True, False]
+    assert first.accuracy[:2] == second.accuracy[:2]
+
+
+@pytest.mark.parametrize("ensemble", ["mean", "sum", "none"])
+def test_earlier_prompts_never_change(tiny, states, ensemble):
+    hidekit.run(**tiny, ensemble=ensemble)
+    for task, state in enumerate(states):
+        for part in ("prompt", "own", "key", "weight"):
+            name = f"learned.{task}.{part}"
+            assert torch.equal(state[name], states[-1][name])
+    assert not torch.equal(states[-1]["learned.0.prompt"], states[-1]["learned.1.prompt"])
+
+
+@every_method
+def test_learning_a_task_reads_no_other_tasks_images(trained, tmp_path, monkeypatch, method):
+    config = hidekit.config.configure(**trained.config.changes() | {"method": method})
+    job, asked = Job(config, tmp_path), set()
+    features = job.bank._features
+
+    def spy(images, *rest):
+        asked.update(image.key for image in images)
+        return features(images, *rest)
+
+    monkeypatch.setattr(job.bank, "_features", spy)
+    learner = CLASSES[method](config, job.bank)
+    for task in map(job.stream.task, range(3)):
+        asked.clear()
+        learner.learn(task)
+        assert asked == {image.key for image in task.images}
+
+
+@every_method
+def test_a_reloaded_model_needs_no_bank_and_no_data(tiny, tmp_path, method):
+    data = shutil.copytree(tiny["data"], tmp_path / "data")
+    run = hidekit.run(**tiny | {"data": data, "method": method}, out=tmp_path / "runs")
+    test = run._stream.test
+    pictures = [image.decode() for image in test.images]
+    before = run._model.predict(test.images).logits
+    moved = shutil.move(run.folder, tmp_path / "elsewhere")
+    shutil.rmtree(tmp_path / "runs")
+    shutil.rmtree(data)
+    after = hidekit.load(moved).logits(pictures)
+    torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+    assert 100 * (after.argmax(1) == test.labels).double().mean() == pytest.approx(run.faa)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"method": method} for method in METHODS]
+    + [{"statistics": "variance"}, {"statistics": "centroids"}, {"router": "lda", "head": "lda"}]
+    + [{"cr_form": "paper", "tii_head": "mlp"}],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", ["one image", "identical images", "all the same"])
+def test_degenerate_classes_give_finite_results(tiny, tmp_path, kind, change):
+    data = write_data(tmp_path / "data", "abcdef", train=1, test=2)
+    for file in list(data.glob("train/*/00.png")):
+        if kind == "all the same":
+            Image.new("RGB", (16, 16), "grey").save(file)
+        for copy in range(0 if kind == "one image" else 4):
+            shutil.copy(file, file.with_name(f"copy{copy}.png"))
+    run = hidekit.run(**tiny | {"data": data} | change)
+    assert run.logits(data / "test").isfinite().all()
+    assert np.isfinite([run.faa, run.caa, run.ffm]).all()
+
+
+@every_method
+def test_every_method_learns(trained, method):
+    run = trained.vary(method=method)
+    assert run.faa > 2 * 100 / 6
+    assert [len(row) for row in run.accuracy] == [1, 2, 3]

@@ -1,0 +1,99 @@
+import json
+import re
+from xml.etree import ElementTree
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pypdf
+import pytest
+from PIL import Image
+
+from hidekit import HidekitError, figures, probes
+
+NAMES = ["a_b & 50% $x$", "=1+1", "_under", "<b>bold"]
+
+
+def svg_texts(file):
+    return ["".join(e.itertext()) for e in ElementTree.parse(file).findall(".//{*}text")]
+
+
+def assert_clear_margins(file):
+    ink = np.asarray(Image.open(file).convert("L")) < 200
+    assert ink.any()
+    assert not ink[[0, -1]].any()
+    assert not ink[:, [0, -1]].any()
+
+
+@pytest.mark.parametrize(
+    ("options", "inches"),
+    [({}, 5.5), ({"venue": "icml"}, 3.25), ({"venue": "cvpr", "full_width": True}, 6.875)],
+)
+def test_a_displayed_figure_exports_whole_at_the_venues_width(trained, options, inches):
+    plot = trained.plot()
+    plot._repr_png_()
+    pdf, svg, png, csv, records = figures.export(plot, "paper/fig.v2.pdf", **options)
+    assert png.name == "fig.v2.png"
+    (page,) = pypdf.PdfReader(pdf).pages
+    assert page.mediabox.width / 72 == pytest.approx(inches, abs=0.01)
+    assert Image.open(png).width / 300 == pytest.approx(inches, abs=0.01)
+    assert_clear_margins(png)
+    for font in page["/Resources"]["/Font"].values():
+        assert "/FontFile2" in font.get_object()["/DescendantFonts"][0]["/FontDescriptor"]
+    assert "data:font/ttf" in svg.read_text()
+    assert "demo scale" in " ".join(svg_texts(svg))
+    assert pd.read_csv(csv)["accuracy"].tolist()[-3:] == pytest.approx(trained.accuracy[-1], 1e-5)
+    (record,) = json.loads(records.read_text())
+    assert (record["id"], record["config"]["data"]) == (trained.folder.name, "images")
+    assert tuple(plot.get_size_inches()) == (5.5, 2.4)
+
+
+def test_a_figure_of_ones_own_exports_uncropped_after_pyplot_closed_it(trained):
+    frame = figures.accuracy_frame({"mine": trained})
+    figure, ax = plt.subplots()
+    figures.accuracy_curve(frame, ax)
+    ax.legend(["a legend far outside the axes"], loc="upper left", bbox_to_anchor=(1, 1))
+    plt.close(figure)
+    files = figures.export(figure, "mine", venue="icml", data=frame, runs=trained)
+    assert len(files) == 5
+    assert Image.open("mine.png").width / 300 == pytest.approx(3.25, abs=0.01)
+    assert_clear_margins("mine.png")
+    with pytest.raises(HidekitError, match="neurips, iclr"):
+        figures.export(figure, "mine", venue="nips")
+
+
+def test_awkward_names_stay_text_in_plots_and_csv(trained):
+    plots = {
+        "variant": figures.comparison(dict.fromkeys(NAMES, trained)),
+        "class": figures.embedding_plot(probes.embeddings(trained, None), trained),
+    }
+    for column, plot in plots.items():
+        figures.export(plot, column)
+        assert set(NAMES) <= set(svg_texts(f"{column}.svg"))
+        assert {NAMES[0], "'=1+1"} <= set(pd.read_csv(f"{column}.csv")[column])
+    image = 12 * trained.classes.index(NAMES[0])
+    figures.export(figures.inspection_plot(probes.inspect_image(trained, image)), "image")
+    assert any(text.startswith(NAMES[0]) for text in svg_texts("image.svg"))
+
+
+def test_a_method_keeps_its_colour_whatever_it_is_drawn_with(trained):
+    def colours(*names):
+        (ax,) = figures.comparison(dict.fromkeys(names, trained)).axes
+        return {line.get_label(): line.get_color() for line in ax.lines}
+
+    first, second = colours("hide", "ncm", "mine"), colours("mine", "lda", "hide")
+    assert (first["hide"], first["mine"]) == (second["hide"], second["mine"])
+    assert first["hide"] == trained.plot().axes[0].lines[0].get_color() != first["ncm"]
+
+
+def test_a_table_has_mean_deviation_and_the_best_in_bold():
+    results = {"Run": [NAMES[0]] * 2 + [NAMES[1], NAMES[3]], "FAA": [70, 74, 60, None]}
+    paper = pd.DataFrame({"Paper": [99.0]}, index=[NAMES[3]])
+    table = figures.Table(pd.DataFrame(results | {"FFM": [9, 9, 2, None]}), beside=paper)
+    tex, markdown, csv = (file.read_text() for file in figures.export(table, "table"))
+    assert re.findall(r"\\(\w+)rule", tex) == ["top", "mid", "bottom"]
+    assert r"a\_b \& 50\% \$x\$ & \textbf{72.00 $\pm$ 2.83} & 9.00 $\pm$ 0.00 & -- \\" in tex
+    assert "| =1+1 | 60.00 | **2.00** | – |" in markdown
+    assert r"| \<b\>bold | not run | not run | 99.00 |" in markdown
+    assert "'=1+1,60,,1," in csv
+    assert "<td>&lt;b&gt;bold</td>" in table._repr_html_()

@@ -1,0 +1,164 @@
+import threading
+
+import matplotlib.pyplot as plt
+import pytest
+from PIL import Image
+
+import hidekit
+from hidekit import probes, widgets
+from hidekit.methods import hide
+
+EVERY = [widgets.AblationPanel, widgets.EmbeddingExplorer, widgets.ImageInspector]
+
+
+def choose(widget, **values):
+    for key, value in values.items():
+        widget.controls[key].value = value
+    widget.wait()
+
+
+def visible(part):
+    return part.layout.display != "none"
+
+
+@pytest.fixture
+def run(tiny):
+    """A run of this test's own, with no other training beside it."""
+    return hidekit.run(**tiny)
+
+
+@pytest.mark.parametrize(
+    ("controls", "settings"),
+    [
+        ({"tap": False}, {"head": "trained"}),
+        ({"tii": False}, {"router": "keys"}),
+        ({"router": "true", "head": "lda"}, {"router": "true", "head": "lda"}),
+        ({"statistics": "centroids"}, {"statistics": "centroids"}),
+    ],
+    ids=str,
+)
+def test_a_readout_shows_the_apis_value_without_the_backbone(
+    run, forbid_backbone, controls, settings
+):
+    run.fill_bank()
+    forbid_backbone()
+    panel = widgets.AblationPanel(hidekit.load(run.folder))
+    choose(panel, **controls)
+    expected = run.vary(**settings)
+    assert panel.record["accuracy"] == expected.accuracy
+    assert f">{expected.faa:.2f}</b> ({expected.faa - run.faa:+.2f})" in panel._summary.value
+    panel.pin()
+    choose(panel, tii=True, tap=True, statistics="covariance")
+    assert f">{run.faa:.2f}</b> ({run.faa - expected.faa:+.2f})" in panel._summary.value
+
+
+def test_the_final_accuracy_comes_before_the_curve(run):
+    panel, shown = widgets.AblationPanel(run), []
+    panel._summary.observe(lambda change: shown.append(change["new"]), "value")
+    choose(panel, tap=False)
+    early, final = shown
+    assert all(f">{panel.record['faa']:.2f}<" in summary for summary in shown)
+    assert "Filling in" in early
+    assert f">{panel.record['caa']:.2f}<" in final
+
+
+def test_controls_agree_and_one_without_effect_is_disabled_with_a_reason(run):
+    panel = widgets.AblationPanel(run)
+    controls = panel.controls
+    choose(panel, router="lda")
+    assert not controls["tii"].value
+    choose(panel, router="keys", tap=False, cr=False)
+    assert controls["head"].value == "trained"
+    assert (controls["statistics"].disabled, controls["cr_weight"].disabled) == (True, True)
+    assert "λ needs CR. This router and head use no statistics." in panel._hint.value
+
+
+@pytest.mark.parametrize(
+    "change", [{"ensemble": False}, {"cr": False}, {"cr_weight": 0.01}, {"seed": 1}], ids=str
+)
+def test_a_setting_that_needs_training_says_so_and_trains_on_request(run, change):
+    panel = widgets.AblationPanel(run)
+    choose(panel, **change)
+    assert panel.record is None
+    assert "needs training</b>: about" in panel._summary.value
+    assert visible(panel._train)
+    with pytest.raises(hidekit.HidekitError, match="no finished view"):
+        panel.export()
+    panel.train().join()
+    panel.wait()
+    scope = {"hidekit": hidekit}
+    exec(panel.code, scope)
+    assert scope["run"].folder != run.folder
+    assert f">{scope['run'].faa:.2f}<" in panel._summary.value
+    assert not visible(panel._train)
+
+
+def test_training_can_be_cancelled_and_taken_up_again(run, monkeypatch):
+    panel, learn, started = widgets.AblationPanel(run), hide.learn_task, []
+    reached, go_on = threading.Event(), threading.Event()
+
+    def slowly(config, bank, task, past):
+        started.append(task.index)
+        if task.index == 1:
+            reached.set()
+            go_on.wait(60)
+        return learn(config, bank, task, past)
+
+    monkeypatch.setattr(hide, "learn_task", slowly)
+    choose(panel, seed=2)
+    training = panel.train()
+    assert reached.wait(60)
+    assert visible(panel._cancel)
+    assert 0 < panel._bar.value < 1
+    panel._cancel.click()
+    go_on.set()
+    training.join()
+    assert panel.record is None
+    assert "Training stopped" in panel._status.value
+    panel.train().join()
+    assert panel.record["config"]["seed"] == 2
+    assert started == [0, 1, 1, 2]
+
+
+def test_an_error_is_a_sentence_in_the_widget_and_then_goes(run):
+    explorer = widgets.EmbeddingExplorer(run)
+    choose(explorer, classes=[])
+    assert "needs at least 10 images, not 0" in explorer._message.value
+    assert not visible(explorer._picture)
+    choose(explorer, task=2)
+    assert explorer.controls["classes"].value == tuple(run.classes[2:4])
+    assert "needs" not in explorer._message.value
+    assert visible(explorer._picture)
+
+
+def test_the_inspector_steps_through_only_the_mistakes(run):
+    inspector = widgets.ImageInspector(run)
+    mistakes = probes.predictions(run).query("label != predicted").index.tolist()
+    assert len(mistakes) > 1
+    choose(inspector, mistakes=True)
+    for image in (mistakes[0], mistakes[-1]):
+        assert f"Image {image} is" in inspector._summary.value
+        assert "a mistake" in inspector._summary.value
+        inspector.step(-1)
+        inspector.wait()
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    list(zip(EVERY, [{"tap": False}, {"prompt": 2}, {"image": 30}], strict=True)),
+)
+def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(run, tmp_path, kind, change):
+    widget = kind(run)
+    assert widget._repr_mimebundle_()["image/png"]
+    first = widget._picture.value
+    choose(widget, **change)
+    *setup, last = widget.code.splitlines()
+    scope = {"hidekit": hidekit}
+    exec("\n".join(setup), scope)
+    assert eval(last, scope).png() == widget._picture.value != first
+    for _ in range(2):
+        widget._export.click()
+    widget.wait()
+    pictures = list((tmp_path / "figures").glob("*.png"))
+    assert [Image.open(file).width for file in pictures] == [1650, 1650]
+    assert not plt.get_fignums()
