@@ -47,15 +47,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Learn a stream of tasks, or resume or show the stored run that does."""
-    from hidekit.config import configure
-    from hidekit.data.sources import is_users_own
-
     flags = {"method": method, "data": data, "backbone": backbone, "tasks": tasks, "seed": seed}
-    settings = _settings(changes, scale=scale, **flags)
-    config = configure(**settings)
-    if is_users_own(config.data) and config.train_per_class is None:
-        _note("Using every image of your data; --set train_per_class=N would limit them.")
-    result = hidekit.run(**settings, out=out)
+    result = hidekit.run(**_settings(changes, scale=scale, **flags), out=out)
     figure = result.folder / "accuracy.png"
     try:
         if not figure.exists():

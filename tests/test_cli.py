@@ -22,10 +22,10 @@ def hidekit(monkeypatch, capsys):
 
 
 def test_run_prints_a_summary_and_saves_a_figure(hidekit, tiny, trained, tmp_path):
-    status, out, err = hidekit("run", *flags(tiny), "--out", "elsewhere")
+    status, out, _ = hidekit("run", *flags(tiny), "--out", "elsewhere")
     assert status == 0
     assert f"{trained.faa:.2f}%" in out
-    assert "Using every image" in err
+    assert "72 training (no limit per class)" in out
     assert (tmp_path / "elsewhere" / trained.folder.name / "accuracy.png").stat().st_size > 10_000
 
 

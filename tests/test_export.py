@@ -52,7 +52,7 @@ def test_a_figure_of_ones_own_exports_uncropped_after_pyplot_closed_it(trained):
     frame = figures.accuracy_frame({"mine": trained})
     figure, ax = plt.subplots()
     figures.accuracy_curve(frame, ax)
-    ax.legend(["a legend far outside the axes"], loc="upper left", bbox_to_anchor=(1, 1))
+    ax.legend(["a legend outside"], loc="upper left", bbox_to_anchor=(1, 1))
     plt.close(figure)
     files = figures.export(figure, "mine", venue="icml", data=frame, runs=trained)
     assert len(files) == 5
