@@ -149,7 +149,9 @@ def configure(scale: str | None = None, **settings: Any) -> Config:
     check_choice("scale", scale, SCALES)
     for key in settings:
         check_choice("setting", key, KEYS)
-    given = asdict(Config(**SCALES[scale] | {"scale": scale} | settings))
+    given = SCALES[scale] | settings
+    given["scale"] = scale
+    given = asdict(Config(**given))
     preset: dict[str, Any] = dict(_METHODS.get(given["method"], {}))
 
     short = {repo: alias for alias, repo in ALIASES.items()}
@@ -161,7 +163,8 @@ def configure(scale: str | None = None, **settings: Any) -> Config:
         preset |= {"train_per_class": None, "test_per_class": None}
     preset["flip"] = data != "digits"  # A mirrored digit is no digit.
     preset = {key: value for key, value in preset.items() if key not in settings}
-    return Config(**given | preset | {"backbone": backbone, "data": data})
+    given.update(preset, backbone=backbone, data=data)
+    return Config(**given)
 
 
 def _absolute(name: str, known: Collection[str]) -> str:

@@ -83,7 +83,7 @@ def test_the_widgets_in_jupyterlab(tiny, tmp_path, server, page):
     page.get_by_text("test.ipynb").dblclick()
     expect(page.get_by_text("| Idle")).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.get_by_text("Run All Cells", exact=True).click()
     count = page.locator(".jp-Cell").last
     expect(count.locator(".jp-OutputArea-output")).to_have_text("figures: 0 0")
 

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -52,10 +53,7 @@ class Backbone(nn.Module):
         )
         if dtype != torch.float16:  # Small scales would underflow in fp16.
             for block in filter(_is_standard, vit.blocks):
-                block.ls1, block.ls2 = (
-                    _fold(block.ls1, block.attn.proj),
-                    _fold(block.ls2, block.mlp.fc2),
-                )
+                _fold_scales(block)
         for module in vit.blocks.modules():
             if isinstance(module, nn.Linear):
                 module.to(dtype)
@@ -103,7 +101,7 @@ class Backbone(nn.Module):
         return torch.cat([torch.arange(special).expand(images, -1), kept], dim=1)
 
     def _block(
-        self, block: Block, x: Tensor, rows: Tensor | None, last: bool, trace: Trace | None
+        self, block: Any, x: Tensor, rows: Tensor | None, last: bool, trace: Trace | None
     ) -> Tensor:
         if not _is_standard(block):
             if rows is not None or trace is not None:
@@ -145,6 +143,10 @@ def _is_standard(block: nn.Module) -> bool:
         and type(block.attn) is Attention
         and getattr(block.attn, "gate", None) is None
     )
+
+
+def _fold_scales(block: Any) -> None:
+    block.ls1, block.ls2 = _fold(block.ls1, block.attn.proj), _fold(block.ls2, block.mlp.fc2)
 
 
 def _fold(scale: nn.Module, linear: nn.Linear) -> nn.Module:

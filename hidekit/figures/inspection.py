@@ -29,7 +29,8 @@ def inspection_plot(seen: Inspection, runs: Runs = ()) -> Plot:
     lower = 0.7 + 0.14 * len(routing)
     with new_plot(data, runs, 2 + lower) as (plot, unused):
         unused.remove()
-        top, bottom = plot.subfigures(2, 1, height_ratios=[1.8, lower])
+        halves = plot.add_gridspec(2, 1, height_ratios=[1.8, lower])
+        top, bottom = plot.add_subfigure(halves[0]), plot.add_subfigure(halves[1])
         picture, *overlays = top.subplots(1, 3)
         picture.imshow(seen.pixels)
         title = f"{seen.label} (task {seen.task})\nlabelled {seen.predicted}"

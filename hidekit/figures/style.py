@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+from matplotlib.rcsetup import cycler
 
 from hidekit.errors import check_choice
 
@@ -52,7 +53,7 @@ _RC: dict[Any, Any] = {
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "figure.constrained_layout.use": True,
     "savefig.bbox": None,
     "pdf.fonttype": 42,

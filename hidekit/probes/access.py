@@ -25,7 +25,7 @@ def view(run: Run) -> tuple[HiDe, Split]:
     return run._model, run._stream.test
 
 
-def index_of(what: str, number: object, count: int, first: int = 1) -> int:
+def index_of(what: str, number: int, count: int, first: int = 1) -> int:
     """The position of a task (counted from 1) or a test image (from 0), if there is one such."""
     if number not in range(first, first + count):
         raise HidekitError(

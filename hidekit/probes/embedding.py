@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from threadpoolctl import threadpool_limits
 
 from hidekit.errors import HidekitError, check_choice
 from hidekit.methods.hide import route
@@ -43,16 +44,17 @@ def _tsne(points: np.ndarray, seed: int) -> np.ndarray:
 
     perplexity = min(30, (len(points) - 1) / 3)
     fitted = TSNE(perplexity=perplexity, metric="cosine", init="random", random_state=seed)
-    return fitted.fit_transform(points)
+    with threadpool_limits(1, "openmp"):  # On a busy machine, threads mostly wait for each other.
+        return fitted.fit_transform(points)
 
 
 def _umap(points: np.ndarray, seed: int) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=ImportWarning):
+    with warnings.catch_warnings(action="ignore"):  # It advertises options that are not in use.
         from umap import UMAP
 
-    neighbours = min(15, len(points) - 1)
-    fitted = UMAP(neighbours, metric="cosine", init="random", random_state=seed, n_jobs=1)
-    return fitted.fit_transform(points)
+        neighbours = min(15, len(points) - 1)
+        fitted = UMAP(neighbours, metric="cosine", init="random", random_state=seed, n_jobs=1)
+        return fitted.fit_transform(points)
 
 
 def separation(features: Any, labels: Any) -> float:

@@ -65,7 +65,8 @@ class Job:
 
     def _learn_remaining_tasks(self) -> None:
         config, stream, folder = self.config, self.stream, self.folder
-        method, history = METHODS[config.method](config, self.bank), []
+        method = METHODS[config.method](config, self.bank)
+        history: list[store.Record] = []
         if (folder / store.MODEL).is_file():
             state, history = store.read_model(folder)
             method.load(state)

@@ -39,7 +39,7 @@ class Run:
 
     def __init__(self, folder: Path, record: store.Record) -> None:
         self.folder = folder
-        self.record = record | {"run_dir": str(folder)}
+        self.record: store.Record = record | {"run_dir": str(folder)}
         self.config = Config(**record["config"])
         self.faa: float = record["faa"]
         self.caa: float = record["caa"]

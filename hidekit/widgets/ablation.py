@@ -117,7 +117,7 @@ class AblationPanel(Panel):
 
     def _config(self, choices: Choices) -> Config:
         kind = self._start.ensemble if self._start.ensemble != "none" else "mean"
-        settings = self._start.changes() | {
+        settings: Choices = self._start.changes() | {
             **{key: choices[key] for key in ("router", "head", "statistics", "backbone", "seed")},
             "method": "hide",
             "ensemble": kind if choices["ensemble"] else "none",

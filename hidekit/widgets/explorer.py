@@ -38,7 +38,7 @@ class EmbeddingExplorer(Panel):
 
     def _views(self, choices: Choices) -> Iterator[View]:
         run = self._run
-        options = {"classes": list(choices["classes"])} | {
+        options: Choices = {"classes": list(choices["classes"])} | {
             key: choices[key] for key in ("prompt", "method")
         }
         frame = embeddings(run, **options)

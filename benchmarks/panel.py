@@ -1,0 +1,48 @@
+"""Time the ablation panel over a complete bank, from a control's change to the kernel's answer."""
+
+import argparse
+from itertools import product
+from statistics import median
+from time import perf_counter
+
+import hidekit
+from hidekit.widgets import AblationPanel
+
+
+def change(panel: AblationPanel, **values: str) -> tuple[float, float]:
+    """Seconds until the final accuracy shows, and until the whole view does."""
+    shown: list[float] = []
+    panel._summary.observe(lambda _: shown.append(perf_counter()), "value")
+    started = perf_counter()
+    for name, value in values.items():
+        panel.controls[name].value = value
+    panel.wait()
+    return shown[0] - started, perf_counter() - started
+
+
+def main(scale: str) -> None:
+    run = hidekit.run(scale)
+    run.fill_bank()
+    toggles = [{"router": router} for router in ("keys", "lda", "true")]
+    toggles += [{"head": head} for head in ("trained", "per-task", "lda")]
+    toggles += [{"statistics": kind} for kind in ("variance", "centroids")]
+    rows: dict[str, list[float]] = {"final accuracy": [], "whole curve": [], "seen before": []}
+    for toggle, _ in product(toggles, range(2)):
+        # A new panel on a newly opened run has nothing in memory to help it.
+        opened = hidekit.load(run.folder)
+        panel = AblationPanel(opened)
+        first, whole = change(panel, **toggle)
+        change(panel, **{name: getattr(run.config, name) for name in toggle})
+        for name, seconds in zip(rows, (first, whole, change(panel, **toggle)[1]), strict=True):
+            rows[name].append(seconds)
+        assert "backbone" not in vars(opened._model.bank), "the backbone was loaded"
+        print(f"{toggle}: {first:.2f} s, then {whole:.2f} s", flush=True)
+    print("\n| | Median | Slowest |\n|---|--:|--:|")
+    for name, seconds in rows.items():
+        print(f"| {name} | {median(seconds):.3f} s | {max(seconds):.3f} s |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", default="laptop")
+    main(parser.parse_args().scale)
