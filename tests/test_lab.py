@@ -27,7 +27,8 @@ import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 gc.collect()
-print("figures:", len(plt.get_fignums()), sum(isinstance(o, Figure) for o in gc.get_objects()))"""
+alive = sum(Figure in type(thing).__mro__ for thing in gc.get_objects())
+print("figures:", len(plt.get_fignums()), alive)"""
 
 
 @pytest.fixture
