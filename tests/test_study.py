@@ -57,7 +57,7 @@ def test_a_missing_run_is_shown_as_not_run(tiny, tmp_path):
 
 @pytest.mark.parametrize(
     ("gains", "word"),
-    [([3, 4], "held"), ([-3, -4], "did not hold"), ([0.5, 0.5], "too"), ([9, -1], "too")],
+    [([3, 4], "held"), ([-3, -4], "did not hold"), ([1.5, 1.5], "too"), ([9, -1], "too")],
 )
 def test_a_verdict_follows_the_numbers(gains, word):
     worse = [{"faa": 50, "n_test": 2500}] * 2

@@ -1,3 +1,5 @@
+import base64
+import io
 import threading
 
 import matplotlib.pyplot as plt
@@ -129,6 +131,15 @@ def test_an_error_is_a_sentence_in_the_widget_and_then_goes(run):
     assert explorer.controls["classes"].value == tuple(run.classes[2:4])
     assert "needs" not in explorer._message.value
     assert visible(explorer._picture)
+
+
+def test_a_saved_notebook_can_be_kept_free_of_the_datas_images(run):
+    colours = []
+    for save_image in (True, False):
+        bundle = widgets.ImageInspector(run, save_image=save_image)._repr_mimebundle_()
+        picture = Image.open(io.BytesIO(base64.b64decode(bundle["image/png"])))
+        colours.append(len(picture.crop((100, 80, 180, 200)).getcolors(10_000)))
+    assert colours[0] > colours[1] == 1
 
 
 def test_the_inspector_steps_through_only_the_mistakes(run):

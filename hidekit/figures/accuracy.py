@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
-from hidekit.figures.canvas import Plot, legend, new_plot
+from hidekit.figures.canvas import Plot, cell, legend, new_plot
 from hidekit.figures.style import look, plain
 from hidekit.runs.run import Runs, as_records
 from hidekit.runs.store import Record
@@ -20,6 +20,7 @@ Groups = Mapping[str, Sequence[Record]]
 """The records, one per seed, of each named variant."""
 
 
+_ABOVE = {"loc": "outside upper left", "borderpad": 0, "labelspacing": 0.2}
 _PINNED = " (pinned)"
 _ROUTERS = {"keys": "", "tii": "+TII", "lda": "+closed-form router", "true": "+true task"}
 _HEADS = {"trained": "", "tap": "+TAP", "lda": "+closed-form head", "per-task": "+per-task head"}
@@ -71,18 +72,22 @@ def curves(frame: pd.DataFrame, x: str, y: str, ax: Axes) -> dict[str, Artist]:
     return lines
 
 
+def _average_curves(frame: pd.DataFrame, ax: Axes) -> dict[str, Artist]:
+    ax.set(xlabel="Tasks learned", ylabel="Average accuracy (%)")
+    return curves(frame, "after_task", "accuracy", ax)
+
+
 def accuracy_curve(frame: pd.DataFrame, ax: Axes) -> None:
     """Average accuracy after each task, from an `accuracy_frame`."""
-    legend(ax, curves(frame, "after_task", "accuracy", ax))
-    ax.set(xlabel="Tasks learned", ylabel="Average accuracy (%)")
+    legend(ax, _average_curves(frame, ax))
 
 
-def heat_map(table: pd.DataFrame, ax: Axes) -> None:
-    """`table`, whose rows and columns count from 1, in per cent."""
+def heat_map(table: pd.DataFrame, ax: Axes, most: float = 100) -> None:
+    """`table`, whose rows and columns count from 1, shaded from 0 to `most` per cent."""
     values = table.to_numpy(dtype=float)
     rows, columns = values.shape
     edges = np.arange(columns + 1) + 0.5, np.arange(rows + 1) + 0.5
-    mesh = ax.pcolormesh(*edges, values, cmap="cividis", vmin=0, vmax=100)
+    mesh = ax.pcolormesh(*edges, values, cmap="cividis", vmin=0, vmax=most)
     ax.invert_yaxis()
     count_axis(ax.xaxis)
     count_axis(ax.yaxis)
@@ -91,9 +96,8 @@ def heat_map(table: pd.DataFrame, ax: Axes) -> None:
         return
     for row, column in np.argwhere(np.isfinite(values)):
         value = values[row, column]
-        ink = "black" if value > 55 else "white"
-        text = ax.text(column + 1, row + 1, f"{value:.0f}", color=ink, size=5.5)
-        text.set(ha="center", va="center", in_layout=False)
+        ink = "black" if value > 0.55 * most else "white"
+        cell(ax, column + 1, row + 1, f"{value:.0f}", 5.5, color=ink, ha="center")
 
 
 def accuracy_matrix(frame: pd.DataFrame, ax: Axes) -> None:
@@ -112,7 +116,7 @@ def overview(record: Record, pinned: Record | None = None) -> Plot:
         groups = {name: [record], other + _PINNED: [pinned]}
     frame = accuracy_frame(groups)
     with new_plot(frame, all_records(groups), 2.4, 2) as (plot, (left, right)):
-        accuracy_curve(frame, left)
+        legend(plot, _average_curves(frame, left), **_ABOVE)
         accuracy_matrix(frame[frame["variant"] == name], right)
     return plot
 
@@ -133,5 +137,5 @@ def comparison(groups: Mapping[str, Runs]) -> Plot:
     """The accuracy curves of named variants, each a run or a list of runs with different seeds."""
     frame = accuracy_frame(groups)
     with new_plot(frame, all_records(groups), 2.6) as (plot, ax):
-        accuracy_curve(frame, ax)
+        legend(plot, _average_curves(frame, ax), ncols=2, **_ABOVE)
     return plot

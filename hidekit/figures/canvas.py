@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from hidekit.figures.style import paper_style, plain, width
 from hidekit.runs.record import describe
@@ -17,6 +18,7 @@ from hidekit.runs.run import Runs, as_records
 from hidekit.runs.store import Record
 
 _SCREEN_DPI = 150
+_ROOMY = 4.4  # Inches.
 
 
 class Plot(Figure):
@@ -33,6 +35,23 @@ class Plot(Figure):
 
     def _repr_png_(self) -> bytes:
         return self.png()
+
+
+class _Cell(Text):
+    """Text in a grid, which gets smaller in a narrow figure so as to stay in its cell."""
+
+    full_size: float
+
+    def draw(self, renderer: Any) -> None:
+        inches = self.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
+        self.set_fontsize(self.full_size * min(1, inches / _ROOMY))
+        super().draw(renderer)
+
+
+def cell(ax: Axes, x: float, y: float, text: str, size: float, **style: Any) -> None:
+    artist = _Cell(x, y, plain(text), va="center", clip_on=False, in_layout=False, **style)
+    artist.full_size = size
+    ax.add_artist(artist)
 
 
 @contextmanager

@@ -67,13 +67,11 @@ def stacked_bars(table: pd.DataFrame, ax: Axes, colours: Sequence[str]) -> dict[
 def decomposition_plot(table: pd.DataFrame, runs: Runs = ()) -> Plot:
     """`table` has a row of `probes.decomposition` for each variant."""
     data = table.rename_axis("variant").reset_index()
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "labelspacing": 0.2}
     with new_plot(data, runs, 2.6, 2, sharey=True) as (plot, (left, right)):
         entries = stacked_bars(table[["H_WTP", "H_TII"]], left, (PALETTE[3], PALETTE[5]))
         (entries["H_TAP"],) = left.plot(table["H_TAP"], np.arange(len(table)), "kD")
-        legend(left, entries, **above)
-        left.set_xlabel("Cross-entropy (nats)")
-        colours = PALETTE[5], PALETTE[3], PALETTE[4]
-        legend(right, stacked_bars(table[list(CAUSES)], right, colours), **above)
-        right.set_xlabel("Errors (% of test images)")
+        entries |= stacked_bars(table[list(CAUSES)], right, (PALETTE[0], PALETTE[1], PALETTE[4]))
+        legend(plot, entries, loc="outside upper right", ncols=2, labelspacing=0.2)
+        left.set_xlabel("Loss (nats)")
+        right.set_xlabel("Errors (%)")
     return plot

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from hidekit.figures.canvas import Plot, new_plot
+from hidekit.figures.canvas import Plot, cell, new_plot
 from hidekit.figures.style import PALETTE, plain
 from hidekit.probes.inspection import Inspection
 from hidekit.runs.run import Runs
@@ -26,7 +26,7 @@ def inspection_plot(seen: Inspection, runs: Runs = ()) -> Plot:
     ]
     maps = [frame.assign(map=name) for frame, name in zip(maps, seen.attention, strict=True)]
     data = pd.concat([seen.top_classes.merge(routing), *maps], ignore_index=True)
-    lower = 0.7 + 0.14 * len(routing)
+    lower = 0.85 + 0.14 * len(routing)
     with new_plot(data, runs, 2 + lower) as (plot, unused):
         unused.remove()
         halves = plot.add_gridspec(2, 1, height_ratios=[1.8, lower])
@@ -40,7 +40,7 @@ def inspection_plot(seen: Inspection, runs: Runs = ()) -> Plot:
         for ax, (name, weights) in zip(overlays, seen.attention.items(), strict=True):
             attention_overlay(seen.pixels, weights, ax, most)
             ax.set_title(f"Attention,\n{name}")
-        _rows(seen, *bottom.subplots(1, 2, sharey=True, width_ratios=[1, 3]))
+        _rows(seen, *bottom.subplots(1, 2, sharey=True, width_ratios=[1, 5]))
     return plot
 
 
@@ -49,12 +49,13 @@ def _rows(seen: Inspection, bars: Axes, names: Axes) -> None:
     colours = [PALETTE[2] if task == seen.task else PALETTE[1] for task in tasks]
     bars.barh(tasks, seen.task_probabilities["probability"], color=colours)
     bars.set_yticks(tasks, [f"true: {task}" if task == seen.task else str(task) for task in tasks])
-    bars.set(xlim=(0, 1), ylim=(len(tasks) + 0.6, 0.4), title="Task probability", ylabel="Task")
+    bars.set(xlim=(0, 1), ylim=(len(tasks) + 0.6, 0.4), xlabel="Probability", ylabel="Task")
     places = seen.top_classes["rank"].max()
     for prompt, rank, name, probability in seen.top_classes.itertuples(index=False):
-        short = name if len(name) <= 16 else name[:15] + "…"
-        label = names.text((rank - 1) / places, prompt, plain(f"{probability:4.0%} {short}"))
-        label.set(va="center", size=6.5, color=PALETTE[0] if name == seen.label else "black")
-        label.set_fontweight("bold" if prompt == seen.routed else "normal")
-    names.set_title("Top classes under each task's prompt (routed: bold)", loc="left", wrap=True)
+        short = name if len(name) <= 13 else name[:12] + "…"
+        colour = PALETTE[2] if name == seen.label else "black"
+        weight = "bold" if prompt == seen.routed else "normal"
+        text = f"{probability:.0%} {short}"
+        cell(names, (rank - 1) / places, prompt, text, 6.5, color=colour, weight=weight)
+    names.set_title("Top classes under that task's prompt\n(green: true; bold: routed)", loc="left")
     names.set_axis_off()

@@ -50,7 +50,7 @@ def cka_plot(by_task: pd.DataFrame, by_block: pd.DataFrame, runs: Runs = ()) -> 
     data = pd.concat([by_task.assign(block="output"), by_block], ignore_index=True)
     with new_plot(data, runs, 2.2, 2) as (plot, (left, right)):
         left.bar(by_task["task"], by_task["cka"], color=PALETTE[0])
-        left.set(xlabel="Task", ylabel="CKA with and without prompt", ylim=(0, 1.02))
+        left.set(xlabel="Task", ylabel="CKA of the feature", ylim=(0, 1.02))
         count_axis(left.xaxis)
         cka_lines(by_block, right)
     return plot
@@ -59,7 +59,8 @@ def cka_plot(by_task: pd.DataFrame, by_block: pd.DataFrame, runs: Runs = ()) -> 
 def attention_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
     """`probes.prompt_attention`, averaged over tasks."""
     with new_plot(frame, runs, 2.2) as (plot, ax):
-        heat_map(100 * frame.pivot_table(index="block", columns="head", values="mass"), ax)
+        table = 100 * frame.pivot_table(index="block", columns="head", values="mass")
+        heat_map(table, ax, table.max(axis=None))
         even = 100 * frame["uniform"].iloc[0]
         ax.set(
             xlabel="Head", ylabel="Block", title=f"Attention on the prefix (%; even: {even:.0f})"

@@ -68,6 +68,23 @@ def separation(features: Any, labels: Any) -> float:
     return float(silhouette_score(points, names, metric="cosine"))
 
 
+def _separation_if_any(features: Any, labels: list[Any]) -> float:
+    return separation(features, labels) if 1 < len(set(labels)) < len(labels) else np.nan
+
+
+def separation_by_task(run: Run) -> pd.DataFrame:
+    """The separation of each task's classes, `uninstructed` and under their `own` prompt."""
+    model, test = view(run)
+    plain = model.bank.uninstructed(test.images)
+    own = model.bank.instructed(test.images, model.prompts, test.tasks)
+    rows = []
+    for task in range(len(model.prompts)):
+        mask = test.tasks == task
+        labels = test.labels[mask].tolist()
+        rows.append((task + 1, *(_separation_if_any(f[mask], labels) for f in (plain, own))))
+    return pd.DataFrame(rows, columns=["task", "uninstructed", "own"])
+
+
 def embeddings(
     run: Run,
     task: int | None = 1,
@@ -109,7 +126,7 @@ def embeddings(
     frames = []
     for space, features in spaces.items():
         x, y = embed(features, method, seed).T
-        score = separation(features, names) if 1 < len(set(names)) < len(names) else np.nan
+        score = _separation_if_any(features, names)
         columns = {"features": space, "class": names, "x": x, "y": y, "separation": score}
         frames.append(pd.DataFrame(columns | {"method": METHODS[method]}))
     return pd.concat(frames, ignore_index=True)

@@ -12,6 +12,7 @@ from hidekit.figures import accuracy, components, representations
 from hidekit.figures.accuracy import Groups, all_records
 from hidekit.figures.canvas import Plot
 from hidekit.figures.tables import Table
+from hidekit.probes.embedding import separation_by_task
 from hidekit.runs.run import Run
 from hidekit.study import findings, tables
 from hidekit.study.findings import probed
@@ -22,6 +23,7 @@ Variants = Mapping[str, Mapping[str, Any]]
 PROBES: dict[str, Callable[[Run], pd.DataFrame]] = {
     "tsne": partial(probes.embeddings, method="tsne"),
     "umap": partial(probes.embeddings, method="umap"),
+    "separation": separation_by_task,
     "cka_by_task": probes.cka_by_task,
     "cka_by_block": probes.cka_by_block,
     "prompt_attention": probes.prompt_attention,
@@ -70,8 +72,8 @@ def _embedding(method: str) -> Experiment:
     return Experiment(
         _FULL,
         lambda g: representations.embedding_plot(probed(g, method), all_records(g)),
-        partial(findings.separation, method),
-        probes=(method,),
+        findings.separation,
+        probes=(method, "separation"),
     )
 
 

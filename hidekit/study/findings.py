@@ -1,7 +1,7 @@
 """What was measured and whether the paper's claim held, computed so that it fits any scale.
 
-A difference counts when its mean exceeds the standard error of an accuracy on the test images,
-and every seed agrees on its sign.
+A difference counts when its mean exceeds twice the standard error of an accuracy on the test
+images, and every seed agrees on its sign.
 """
 
 from collections.abc import Sequence
@@ -28,9 +28,9 @@ def verdict(better: Sequence[Record], worse: Sequence[Record], metric: str = "fa
     """Whether `better` does beat `worse`, seed for seed."""
     gains = [a[metric] - b[metric] for a, b in zip(better, worse, strict=True)]
     gain, error = fmean(gains), _standard_error(better, metric)
-    if gain > error and min(gains) > 0:
+    if gain > 2 * error and min(gains) > 0:
         word = "**held**"
-    elif gain < -error and max(gains) < 0:
+    elif gain < -2 * error and max(gains) < 0:
         word = "**did not hold**"
     else:
         word = "**too close to tell**"
@@ -98,7 +98,8 @@ def table7(groups: Groups) -> str:
     full, lines = groups["covariance"], []
     for kind in ("variance", "centroids"):
         change, error = groups[kind][0]["faa"] - full[0]["faa"], _standard_error(full)
-        word = "held" if change >= -error else "did not hold"
+        unclear = "too close to tell" if change >= -2 * error else "did not hold"
+        word = "held" if change >= -error else unclear
         lines.append(
             f"- Keeping {kind} in place of the covariance costs little: {change:+.1f} points, "
             f"with a standard error of {error:.1f}: **{word}**."
@@ -115,12 +116,16 @@ def fig4(groups: Groups) -> str:
     return f"{_claims(groups, claim)}\n{routers(groups)}"
 
 
-def separation(method: str, groups: Groups) -> str:
-    plain, own = probed(groups, method).groupby("features", sort=False)["separation"].first()
-    word = "held" if own > plain else "did not hold"
+def separation(groups: Groups) -> str:
+    tasks = probed(groups, "separation").astype(float).dropna()
+    if tasks.empty:
+        return "- Separation needs a task of at least two classes."
+    rises = int((tasks["own"] > tasks["uninstructed"]).sum())
+    word = {len(tasks): "held", 0: "did not hold"}.get(rises, "held for some tasks")
     return (
-        f"- Prompts make the first task's classes more distinct: separation goes from {plain:.2f} "
-        f"to {own:.2f}: **{word}**."
+        f"- Prompts make a task's classes more distinct: separation rises in {rises} of "
+        f"{len(tasks)} tasks, and on average goes from {tasks['uninstructed'].mean():.2f} to "
+        f"{tasks['own'].mean():.2f}: **{word}**."
     )
 
 
@@ -158,4 +163,5 @@ def decomposition(groups: Groups) -> str:
         f"\n- A lower bound goes with fewer errors: over these {len(table)} variants their rank "
         f"correlation is {agree:.2f} (above 0.5 counts): **{word}**."
         f"\n- The full method's main cause of error is *{cause}*, at {last[cause]:.1f}% of images."
+        f"\n- {last['correct despite the wrong task']:.1f}% of images are right despite a wrong task."
     )

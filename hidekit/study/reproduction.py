@@ -154,7 +154,7 @@ class Study:
                 probes = EXPERIMENTS[name].probes
                 if not _with_probes(index.get(config.key(), []), probes):
                     missing.setdefault(config.key(), (config, []))[1].extend(probes)
-        return list(missing.values())
+        return [(config, list(dict.fromkeys(probes))) for config, probes in missing.values()]
 
 
 def _with_probes(records: list[store.Record], probes: Sequence[str]) -> list[store.Record]:

@@ -199,9 +199,12 @@ class Panel(ui.VBox):
             kind = "" if isinstance(error, HidekitError) else f"{type(error).__name__}: "
             self._say(f"{kind}{error}", error=True)
 
+    def _static_png(self) -> bytes:
+        return self._view.png
+
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """Adds the picture, which is what a notebook without a kernel shows."""
         bundle = super()._repr_mimebundle_(**options) | {"text/plain": f"<hidekit {self._name}>"}
         if self._view.png:
-            bundle["image/png"] = base64.b64encode(self._view.png).decode()
+            bundle["image/png"] = base64.b64encode(self._static_png()).decode()
         return bundle

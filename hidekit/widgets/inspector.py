@@ -2,8 +2,10 @@
 
 import html
 from collections.abc import Iterator
+from dataclasses import replace
 
 import ipywidgets as ui
+import numpy as np
 
 from hidekit.figures.inspection import inspection_plot
 from hidekit.probes.access import view
@@ -13,9 +15,13 @@ from hidekit.widgets.base import Choices, Panel, View, button, drawn, menu, row,
 
 
 class ImageInspector(Panel):
-    """Step through the test images, or only the mistakes."""
+    """Step through the test images, or only the mistakes.
 
-    def __init__(self, run: Run) -> None:
+    Without `save_image`, the picture that a saved notebook keeps has a blank for the image.
+    """
+
+    def __init__(self, run: Run, *, save_image: bool = True) -> None:
+        self._save_image = save_image
         depth = view(run)[0].bank.backbone.depth
         self._run, table = run, predictions(run)
         self._all = table.index.tolist()
@@ -47,6 +53,13 @@ class ImageInspector(Panel):
             slider.value = next((image for image in images if image >= current), images[0])
         for control in self._steps:
             control.disabled = len(slider.options) == 1
+
+    def _static_png(self) -> bytes:
+        if self._save_image:
+            return super()._static_png()
+        seen = inspect_image(self._run, self._wanted["image"], block=self._wanted["block"])
+        blank = replace(seen, pixels=np.full_like(seen.pixels, 220))
+        return inspection_plot(blank, self._run).png()
 
     def _views(self, choices: Choices) -> Iterator[View]:
         run, image, block = self._run, choices["image"], choices["block"]
