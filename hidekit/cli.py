@@ -55,8 +55,9 @@ def run(
             hidekit.figures.export(result.plot(), figure)
     except ModuleNotFoundError as error:  # Cluster nodes often lack plotting libraries.
         _note(f"No figure was drawn, since {error.name} is not installed.")
-    drawn = f"\n  {'Figure':<24}{figure}" if figure.exists() else ""
-    print(json.dumps(result.record) if as_json else f"{result}{drawn}")
+    places = {"Folder": result.folder, "Figure": figure}
+    rows = [f"  {name:<24}{path}" for name, path in places.items() if path.exists()]
+    print(json.dumps(result.record) if as_json else "\n".join([repr(result), *rows]))
 
 
 @app.command()
@@ -94,7 +95,8 @@ def figures(
     ]
     files = [file for study in studies for file in study.export(folder=out, venue=venue)]
     if not files:
-        raise HidekitError(f"There are no records yet; run: hidekit reproduce --scale {scale}")
+        command = f"hidekit reproduce --scale {studies[0].scale}"
+        raise HidekitError(f"There are no such records yet; make them with: {command}")
     print("\n".join(map(str, files)))
 
 

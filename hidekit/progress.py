@@ -33,7 +33,13 @@ def job(total: float) -> Iterator[None]:
     listener, done = _listener.get(), 0.0
     silent = listener is not None
     with tqdm(
-        total=total, bar_format=_LAYOUT, smoothing=0, delay=1, leave=False, disable=silent
+        total=total,
+        bar_format=_LAYOUT,
+        smoothing=0,
+        delay=1,
+        mininterval=0.5,
+        leave=False,
+        disable=silent,
     ) as bar:
 
         def step(stage: str, work: float) -> None:

@@ -54,6 +54,15 @@ def test_a_readout_shows_the_apis_value_without_the_backbone(
     assert f">{run.faa:.2f}</b> ({run.faa - expected.faa:+.2f})" in panel._summary.value
 
 
+def test_the_panel_starts_from_a_naive_run_with_everything_off(tiny):
+    run = hidekit.run(**tiny, method="naive")
+    panel = widgets.AblationPanel(run)
+    assert not any(panel.controls[part].value for part in ("ensemble", "tii", "tap", "cr"))
+    assert "This is the pinned setting" in panel._summary.value
+    choose(panel, tap=True)
+    assert panel.record["accuracy"] == run.vary(head="tap").accuracy
+
+
 def test_the_final_accuracy_comes_before_the_curve(run):
     panel, shown = widgets.AblationPanel(run), []
     panel._summary.observe(lambda change: shown.append(change["new"]), "value")

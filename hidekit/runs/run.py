@@ -92,14 +92,14 @@ class Run:
 
     def __repr__(self) -> str:
         rows = [f"  {name:<24}{value}" for name, value in self._facts().items()]
-        return "\n".join([describe([self.record]), *rows, f"  {'Folder':<24}{self.folder}"])
+        return "\n".join([describe([self.record]), *rows])
 
     def _repr_html_(self) -> str:
         from hidekit.figures.canvas import as_html
 
         rows = "".join(
             f'<tr><th style="text-align:left">{name}</th><td>{html.escape(value)}</td></tr>'
-            for name, value in (self._facts() | {"Run": self.folder.name}).items()
+            for name, value in self._facts().items()
         )
         title = html.escape(describe([self.record]))
         return (
@@ -121,6 +121,7 @@ class Run:
             f"{record['n_test']} {self.config.split}",
             "Time": f"{record['seconds']['total']:.0f} s on {record['device']} "
             f"in {record['precision']}",
+            "Run": self.folder.name,
         }
 
     def _predict(

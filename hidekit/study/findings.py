@@ -163,5 +163,5 @@ def decomposition(groups: Groups) -> str:
         f"\n- A lower bound goes with fewer errors: over these {len(table)} variants their rank "
         f"correlation is {agree:.2f} (above 0.5 counts): **{word}**."
         f"\n- The full method's main cause of error is *{cause}*, at {last[cause]:.1f}% of images."
-        f"\n- {last['correct despite the wrong task']:.1f}% of images are right despite a wrong task."
+        f"\n- {last['correct despite the wrong task']:.1f}% are right despite a wrong task."
     )

@@ -3,6 +3,7 @@
 import html
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from time import monotonic
 from typing import get_args
 
@@ -127,7 +128,9 @@ class AblationPanel(Panel):
             settings = {
                 k: v for k, v in settings.items() if k not in ("image_size", "architecture")
             }
-        return configure(**settings)
+        config = configure(**settings)
+        unchanged = replace(config, method=self._start.method).key() == self._start.key()
+        return self._start if unchanged else config
 
     def _find(self, config: Config) -> Readouts | None:
         key = config.training_key()
