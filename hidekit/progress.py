@@ -55,6 +55,7 @@ def job(total: float) -> Iterator[None]:
         token = _advance.set(step)
         try:
             yield
+            bar.update(total - bar.n)  # A notebook would keep an unfinished bar, in red.
         finally:
             _advance.reset(token)
 

@@ -166,6 +166,13 @@ def test_every_tensor_must_be_matched(tmp_path, damage, message):
         loaded(tmp_path)
 
 
+def test_an_incomplete_description_is_named(tmp_path):
+    described = {"model_type": "vit", "hidden_size": 32}
+    (write_backbone(tmp_path) / "config.json").write_text(json.dumps(described), "utf-8-sig")
+    with pytest.raises(HidekitError, match="gives no number for patch_size, num_hidden_layers"):
+        loaded(tmp_path)
+
+
 def test_a_bare_pytorch_file_loads_from_its_shapes(tmp_path):
     vit = tiny_vit(embed_dim=128)
     torch.save({"model": {f"module.{k}": v for k, v in vit.state_dict().items()}}, "vit.pth")

@@ -120,7 +120,7 @@ def test_the_widgets_in_jupyterlab(tiny, tmp_path, server, page):
         cell = page.locator(".jp-Cell").nth(index)
         expect(cell.locator(".jp-OutputArea-child")).to_have_count(1)
         expect(cell.locator("img")).to_have_count(1)
-        expect(cell.locator("img")).to_have_js_property("naturalWidth", 825)
+        expect(cell.locator("img")).to_have_js_property("naturalWidth", 1100)
     count.locator(".cm-content").click()
     page.keyboard.press("Control+Enter")
     expect(count.locator(".jp-InputPrompt")).to_have_text("[6]:")

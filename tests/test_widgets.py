@@ -147,7 +147,7 @@ def test_a_saved_notebook_can_be_kept_free_of_the_datas_images(run):
     for save_image in (True, False):
         bundle = widgets.ImageInspector(run, save_image=save_image)._repr_mimebundle_()
         picture = Image.open(io.BytesIO(base64.b64decode(bundle["image/png"])))
-        colours.append(len(picture.crop((100, 80, 180, 200)).getcolors(10_000)))
+        colours.append(len(picture.crop((140, 110, 240, 260)).getcolors(10_000)))
     assert colours[0] > colours[1] == 1
 
 

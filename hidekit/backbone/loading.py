@@ -22,6 +22,7 @@ Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 _IMAGENET = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
 _UNUSED = re.compile(r"(head|head_dist|pre_logits|pooler|classifier)\.|(.*\.)?mask_token")
+_SHAPE = "hidden_size", "patch_size", "num_hidden_layers", "num_attention_heads", "layer_norm_eps"
 _FROM_TRANSFORMERS = {
     r"^(vit|dinov2)\.": "",
     r"^embeddings\.cls_token": "cls_token",
@@ -113,7 +114,8 @@ def _from_timm_name(described: dict[str, Any], size: int) -> VisionTransformer:
         vit = timm.create_model(name, **arguments)
     except (RuntimeError, TypeError) as error:
         raise HidekitError(
-            f"{name!r} is not a timm ViT; choose from: timm.list_models('vit_*')."
+            f"Could not build {name!r} as a timm ViT ({error}); "
+            "choose from: timm.list_models('vit_*')."
         ) from error
     if not isinstance(vit, VisionTransformer):
         raise HidekitError(f"{name!r} is a {type(vit).__name__}, not timm's VisionTransformer.")
@@ -123,8 +125,11 @@ def _from_timm_name(described: dict[str, Any], size: int) -> VisionTransformer:
 def _from_transformers(described: dict[str, Any], size: int) -> VisionTransformer:
     check_choice("model_type", described.get("model_type"), ("vit", "dinov2"))
     check_choice("hidden_act", described.get("hidden_act", "gelu"), ("gelu",))
-    width = described["hidden_size"]
     dinov2 = described["model_type"] == "dinov2"
+    needed = [*_SHAPE, "mlp_ratio" if dinov2 else "intermediate_size"]
+    if missing := [key for key in needed if not isinstance(described.get(key), int | float)]:
+        raise HidekitError(f"The checkpoint's config.json gives no number for {listing(missing)}.")
+    width = described["hidden_size"]
     return VisionTransformer(
         img_size=size,
         num_classes=0,

@@ -17,7 +17,8 @@ from hidekit.runs.record import describe
 from hidekit.runs.run import Runs, as_records
 from hidekit.runs.store import Record
 
-_SCREEN_DPI = 150
+SCREEN_WIDTH = 825  # CSS pixels. The picture has more, for sharp screens.
+_SCREEN_DPI = 200
 _ROOMY = 4.4  # Inches.
 
 
@@ -33,8 +34,8 @@ class Plot(Figure):
             self.savefig(picture, format="png", dpi=dpi)
         return picture.getvalue()
 
-    def _repr_png_(self) -> bytes:
-        return self.png()
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.png(), {"width": SCREEN_WIDTH}
 
 
 class _Cell(Text):
@@ -77,4 +78,4 @@ def legend(target: Axes | Figure, entries: Mapping[str, Any], **options: Any) ->
 
 def as_html(plot: Plot) -> str:
     encoded = base64.b64encode(plot.png()).decode()
-    return f'<img alt="Accuracy plot" style="max-width:100%" src="data:image/png;base64,{encoded}">'
+    return f'<img alt="Accuracy plot" width="{SCREEN_WIDTH}" src="data:image/png;base64,{encoded}">'

@@ -37,7 +37,7 @@ _SLOTS = {
         "wtp+tii+tap": 2,
     },
     **{"wtp": 3, "wtp+tap": 4, "wtp+tii": 5},
-    **{"wtp+cr": 6, "wtp+tap+cr": 14, "wtp+tii+cr": 15},
+    **{"wtp+cr": 6, "wtp+tap+cr": 14, "wtp+tii+cr": 13},
     **{"ncm": 7, "lda": 8, "ranpac-frozen": 9},
 }
 _RC: dict[Any, Any] = {

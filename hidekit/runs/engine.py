@@ -19,6 +19,7 @@ from hidekit.runs.record import make_record, score
 
 RECIPE = 1  # Raise this when a change to the code changes what a configuration computes.
 BANK = ".bank"
+_FITTING = 0.2  # For the progress bar: a readout's cost, in passes per training image.
 
 
 class Job:
@@ -79,7 +80,8 @@ class Job:
 
         tasks = [stream.task(index) for index in range(len(history), config.tasks)]
         tests = [stream.test.select(stream.test.tasks == task.index).images for task in tasks]
-        with progress.job(sum(map(method.work, tasks, tests))):
+        fitting = _FITTING * len(stream.train) / config.tasks
+        with progress.job(sum(map(method.work, tasks, tests)) + fitting * len(tasks)):
             for task in tasks:
                 started = perf_counter()
                 method.learn(task)
@@ -89,5 +91,6 @@ class Job:
                 seconds = {"learn": learned - started, "evaluate": perf_counter() - learned}
                 history.append(scores | {part: round(s, 2) for part, s in seconds.items()})
                 store.write_model(folder, method.state(), history)
+                progress.advance(f"task {task.index + 1}", fitting)
         record = make_record(folder.name, config, stream, self.bank, history)
         store.write_record(folder / store.RECORD, record)

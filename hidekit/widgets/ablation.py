@@ -65,12 +65,12 @@ class AblationPanel(Panel):
         self._bar, self._status = ui.FloatProgress(max=1), ui.Label()
         self._hint = ui.Label()
         self._stop, self._training = threading.Event(), threading.Thread()
-        for part in (self._train, self._cancel, self._bar):
+        for part in (self._train, self._cancel, self._bar, self._status):
             show(part, False)
         c = list(controls.values())
-        rows = [row(*c[:5], self._hint), row(*c[5:], self._pin)]
-        rows.append(row(self._train, self._cancel, self._bar, self._status))
-        super().__init__("ablation", controls, rows)
+        rows = [row(*c[:5], self._pin, self._hint), row(*c[5:])]
+        actions = self._train, self._cancel, self._bar, self._status
+        super().__init__("ablation", controls, rows, actions)
 
     @property
     def record(self) -> store.Record | None:
@@ -196,6 +196,7 @@ class AblationPanel(Panel):
         self._train.disabled, self._bar.value, self._status.value = training, 0, status
         show(self._cancel, training)
         show(self._bar, training)
+        show(self._status, bool(status))
 
 
 def _difference(pinned: Config, config: Config) -> str:

@@ -16,7 +16,7 @@ import ipywidgets as ui
 
 from hidekit import progress
 from hidekit.errors import HidekitError
-from hidekit.figures.canvas import Plot
+from hidekit.figures.canvas import SCREEN_WIDTH, Plot
 from hidekit.figures.saving import export
 from hidekit.figures.style import VENUES
 from hidekit.files import figures_folder, runs_folder
@@ -50,7 +50,8 @@ def run_code(arguments: Mapping[str, Any], out: Path) -> str:
 
 
 def row(*children: ui.Widget) -> ui.HBox:
-    return ui.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
+    layout = {"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0 14px"}
+    return ui.HBox(children, layout=layout)
 
 
 def menu(description: str, options: Any, value: Any) -> ui.Dropdown:
@@ -76,15 +77,21 @@ class Panel(ui.VBox):
     """A subclass gives `controls` and `_views`; a change of a control redraws the one picture."""
 
     def __init__(
-        self, name: str, controls: dict[str, ui.ValueWidget], rows: Sequence[ui.Widget]
+        self,
+        name: str,
+        controls: dict[str, ui.ValueWidget],
+        rows: Sequence[ui.Widget],
+        actions: Sequence[ui.Widget] = (),
     ) -> None:
         self.controls, self._name = controls, name
         self._summary, self._message, self._code = ui.HTML(), ui.HTML(), ui.HTML()
-        self._picture = ui.Image(format="png", layout={"max_width": "825px", "width": "100%"})
+        self._picture = ui.Image(
+            format="png", layout={"max_width": f"{SCREEN_WIDTH}px", "width": "100%"}
+        )
         self._venue = menu("Venue", list(VENUES), "neurips")
         self._export = button("Export", lambda: self._worker.submit(self._export_and_say))
-        parts = self._summary, self._picture, row(self._export, self._venue, self._message)
-        super().__init__([*rows, *parts, self._code])
+        foot = row(*actions, self._export, self._venue, self._message)
+        super().__init__([*rows, self._summary, self._picture, foot, self._code])
         for style in (f"hidekit-{name}", "mathjax_ignore", "tex2jax_ignore"):
             self.add_class(style)
         self._message.add_class("hidekit-message")
@@ -163,7 +170,7 @@ class Panel(ui.VBox):
         self._view = view
         self._summary.value, self._picture.value = view.summary, view.png
         show(self._picture, bool(view.png))
-        style = "white-space:pre-wrap;line-height:1.3;font-size:12px;margin:4px 0"
+        style = "white-space:pre-wrap;word-break:normal;line-height:1.3;font-size:12px;margin:4px 0"
         self._code.value = f'<pre style="{style}">{html.escape(view.code)}</pre>'
         self._export.disabled = view.draw is None
 
