@@ -3,13 +3,22 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from tqdm.auto import tqdm
 
 Listener = Callable[[str, float], None]
 """Receives the stage and the share of the job that is done. It may raise to cancel the job."""
 
-_LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
+_STEPS = 10_000
+_BAR: dict[str, Any] = {
+    "bar_format": "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left",
+    "smoothing": 0,
+    "miniters": 0,
+    "mininterval": 0.5,
+    "delay": 1,  # Quick work shows nothing.
+    "leave": False,
+}
 _advance: ContextVar[Callable[[str, float], None] | None] = ContextVar("advance", default=None)
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
@@ -31,31 +40,22 @@ def job(total: float) -> Iterator[None]:
         yield
         return
     listener, done = _listener.get(), 0.0
-    silent = listener is not None
-    with tqdm(
-        total=total,
-        bar_format=_LAYOUT,
-        smoothing=0,
-        delay=1,
-        mininterval=0.5,
-        leave=False,
-        disable=silent,
-    ) as bar:
+    with tqdm(total=_STEPS, disable=listener is not None, **_BAR) as bar:
 
         def step(stage: str, work: float) -> None:
             nonlocal done
-            work = min(work, total - done)
             done += work
+            share = min(done / max(total, 1), 1)
             if listener is not None:
-                listener(stage, done / max(total, 1))
+                listener(stage, share)
             else:
                 bar.set_description_str(stage, refresh=False)
-                bar.update(work)
+                bar.update(int(_STEPS * share) - bar.n)
 
         token = _advance.set(step)
         try:
             yield
-            bar.update(total - bar.n)  # A notebook would keep an unfinished bar, in red.
+            bar.update(_STEPS - bar.n)  # A notebook would keep an unfinished bar, in red.
         finally:
             _advance.reset(token)
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -154,6 +155,14 @@ def test_progress_rises_to_the_end_and_names_each_stage(tiny):
     assert {"WTP of task 1", "TII of task 2", "TAP of task 3"} <= set(stages)
     assert list(shares) == sorted(shares)
     assert 0.9 < shares[-1] <= 1
+
+
+def test_a_terminal_gets_a_bar_with_the_time_left(tiny, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_BAR", progress._BAR | {"delay": 0, "mininterval": 0})
+    hidekit.run(**tiny)
+    out, err = capsys.readouterr()
+    assert not out
+    assert re.search(r"WTP of task 2: +\d+%.* \d\d:\d\d left", err)
 
 
 def test_damaged_and_newer_runs_are_named(trained, tmp_path):

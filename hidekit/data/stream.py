@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hidekit import progress
 from hidekit.config import Config
 from hidekit.data import sources
 from hidekit.data.folders import Classes
@@ -75,6 +76,7 @@ class Stream:
         """Decode every image once, so that no bad file stops a run half way."""
         problems = []
         for image in self.train.images + self.test.images:
+            progress.advance("checking images", 0)
             try:
                 image.decode()
             except HidekitError as error:

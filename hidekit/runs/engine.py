@@ -76,12 +76,12 @@ class Job:
         for sibling in self.siblings() if config.prompted else []:
             with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
                 method.adopt(store.read_model(sibling)[0])
-        stream.check_readable()
 
         tasks = [stream.task(index) for index in range(len(history), config.tasks)]
         tests = [stream.test.select(stream.test.tasks == task.index).images for task in tasks]
         fitting = _FITTING * len(stream.train) / config.tasks
         with progress.job(sum(map(method.work, tasks, tests)) + fitting * len(tasks)):
+            stream.check_readable()
             for task in tasks:
                 started = perf_counter()
                 method.learn(task)
