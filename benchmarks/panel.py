@@ -8,6 +8,13 @@ from time import perf_counter
 import hidekit
 from hidekit.widgets import AblationPanel
 
+STEPS = (
+    "Opening the panel",
+    "New readout: final accuracy",
+    "New readout: whole curve",
+    "Seen before",
+)
+
 
 def change(panel: AblationPanel, **values: str) -> tuple[float, float]:
     """Seconds until the final accuracy shows, and until the whole view does."""
@@ -26,14 +33,16 @@ def main(scale: str) -> None:
     toggles = [{"router": router} for router in ("keys", "lda", "true")]
     toggles += [{"head": head} for head in ("trained", "per-task", "lda")]
     toggles += [{"statistics": kind} for kind in ("variance", "centroids")]
-    rows: dict[str, list[float]] = {"final accuracy": [], "whole curve": [], "seen before": []}
+    rows: dict[str, list[float]] = {name: [] for name in STEPS}
     for toggle, _ in product(toggles, range(2)):
-        # A new panel on a newly opened run has nothing in memory to help it.
-        opened = hidekit.load(run.folder)
+        # Each toggle gets a new panel on a newly opened run, so that no earlier one helps it.
+        started, opened = perf_counter(), hidekit.load(run.folder)
         panel = AblationPanel(opened)
+        opening = perf_counter() - started
         first, whole = change(panel, **toggle)
         change(panel, **{name: getattr(run.config, name) for name in toggle})
-        for name, seconds in zip(rows, (first, whole, change(panel, **toggle)[1]), strict=True):
+        again = change(panel, **toggle)[1]
+        for name, seconds in zip(STEPS, (opening, first, whole, again), strict=True):
             rows[name].append(seconds)
         assert "backbone" not in vars(opened._model.bank), "the backbone was loaded"
         print(f"{toggle}: {first:.2f} s, then {whole:.2f} s", flush=True)

@@ -1,10 +1,12 @@
 """What is kept of a class in place of its images, and sampling from it."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -43,13 +45,18 @@ def summarise(features: Tensor, kind: str, seed: int = 0) -> ClassStatistics:
 
 def _clusters(features: Tensor, seed: int) -> list[Tensor]:
     from sklearn.cluster import KMeans
-    from threadpoolctl import threadpool_limits
 
     count = min(_CENTROIDS, len(features.unique(dim=0)))
-    with threadpool_limits(1):  # Threads only slow a problem this small.
+    with _thread_pools().limit(limits=1):  # Threads only slow a problem this small.
         fitted = KMeans(count, init="random", n_init=1, random_state=seed)
         labels = torch.from_numpy(fitted.fit_predict(features.numpy()))
     return [features[labels == label] for label in labels.unique()]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding them takes longer than clustering a class."""
+    return ThreadpoolController()
 
 
 class Mixtures:

@@ -64,8 +64,8 @@ def _shape(config: Config) -> tuple[int, int, int]:
 def _operations_per_second(device: torch.device, precision: str) -> float:
     size = 768 if device.type == "cpu" else 4096
     matrix = torch.ones(size, size, device=device, dtype=DTYPES[precision])
-    times = []
-    for _ in range(5):
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < 0.4:  # Idle cores need a moment to reach full speed.
         started = perf_counter()
         (matrix @ matrix)[0, 0].item()  # Reading a value waits for the device.
         times.append(perf_counter() - started)

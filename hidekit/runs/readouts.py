@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from hidekit import progress
-from hidekit.config import Config
+from hidekit.config import Config, Statistics
 from hidekit.methods.hide import HiDe, predict, remember
 from hidekit.readout.fit import Memory, Readout, fit_head, fit_router
 from hidekit.runs.record import results, score
@@ -13,6 +13,14 @@ from hidekit.runs.run import Run
 from hidekit.runs.store import Record
 
 T = TypeVar("T")
+
+
+def _router_key(config: Config, index: int) -> tuple[str, str, int]:
+    return "router", replace(config, head="tap").key(), index
+
+
+def _head_key(config: Config, index: int) -> tuple[str, str, int]:
+    return "head", replace(config, router="tii").key(), index
 
 
 class Readouts:
@@ -28,6 +36,17 @@ class Readouts:
         self._kept: dict[tuple[Any, ...], Any] = {}
         self._kept["memories", run.config.statistics] = self._model.memories
         self._kept["record", run.config.key()] = run.record
+        last, readout = run.config.tasks - 1, self._model.readout
+        self._kept[_router_key(run.config, last)] = readout.router
+        self._kept[_head_key(run.config, last)] = readout.head
+
+    def prepare(self) -> None:
+        """Compute every kind of statistics ahead of need, unless that would run the backbone."""
+        bank, stream = self._model.bank, self.run._stream
+        own = (bank.missing(stream.task(t).images, p) for t, p in enumerate(self._model.prompts))
+        if not bank.missing(stream.train.images, None) and not any(own):
+            for kind in get_args(Statistics):
+                self._memories(replace(self.run.config, statistics=kind))
 
     def has(self, config: Config) -> bool:
         return ("record", config.key()) in self._kept
@@ -50,11 +69,11 @@ class Readouts:
         bank, stream = self._model.bank, self.run._stream
         memories = self._memories(config)[: index + 1]
         router = self._once(
-            ("router", replace(config, head="tap").key(), index),
+            _router_key(config, index),
             lambda: fit_router(config, memories, bank.device),
         )
         head = self._once(
-            ("head", replace(config, router="tii").key(), index),
+            _head_key(config, index),
             lambda: fit_head(config, memories, bank.device),
         )
         readout, seen = (

@@ -166,6 +166,8 @@ class AblationPanel(Panel):
             code += f"\npinned = {run_code(reference.changes(), self._out)}\nrun.plot(pinned)"
             note = f"In brackets: the difference from {_difference(reference, config)} (pinned)."
             yield drawn(_summary(record, pinned, note), code, lambda: overview(record, pinned))
+        with progress.job(0):
+            readouts.prepare()
 
     def _display(self, view: View) -> None:
         super()._display(view)
