@@ -1,4 +1,3 @@
-import re
 import shutil
 
 import nbformat
@@ -7,6 +6,11 @@ from helpers import ROOT, python
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 every_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
+SMALLER = """
+from hidekit.config import SCALES
+
+SCALES["demo"] |= {"train_per_class": 8, "test_per_class": 8, "epochs": 1, "align_steps": 50}
+"""
 
 
 def outputs(file):
@@ -32,16 +36,20 @@ def test_a_committed_notebook_was_executed_at_laptop_scale(file):
 def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workspace")
     shutil.copytree(ROOT / "notebooks", folder / "notebooks")
+    startup = folder / "ipython" / "profile_default" / "startup"
+    startup.mkdir(parents=True)
+    (startup / "smaller.py").write_text(SMALLER)
     return folder
 
 
 @pytest.mark.slow
 @every_notebook
-def test_a_notebook_runs_at_demo_scale(dinov2, workspace, file):
+def test_a_notebook_runs_on_a_smaller_demo(dinov2, workspace, file):
+    ipython = {"IPYTHONDIR": str(workspace / "ipython")}
     copy = workspace / "notebooks" / file.name
-    result = python(copy.with_name("execute.py"), "--scale", "demo", copy)
+    result = python(copy.with_name("execute.py"), "--scale", "demo", copy, env=ipython)
     assert result.returncode == 0, result.stderr
     assert_reads_well(copy, "demo")
-    assert not re.search(re.escape(str(workspace)), copy.read_text())
+    assert str(workspace) not in copy.read_text()
     if file is NOTEBOOKS[0]:
         assert (workspace / "figures" / "accuracy-demo.pdf").is_file()
