@@ -25,6 +25,15 @@ def view(run: Run) -> tuple[HiDe, Split]:
     return run._model, run._stream.test
 
 
+def features_by_task(run: Run) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Each task's test features without a prompt and under its own, and their labels."""
+    model, test = view(run)
+    plain = model.bank.uninstructed(test.images)
+    own = model.bank.instructed(test.images, model.prompts, test.tasks)
+    masks = (test.tasks == task for task in range(len(model.prompts)))
+    return [(plain[mask], own[mask], test.labels[mask]) for mask in masks]
+
+
 def index_of(what: str, number: int, count: int, first: int = 1) -> int:
     """The position of a task (counted from 1) or a test image (from 0), if there is one such."""
     if number not in range(first, first + count):

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from hidekit.errors import HidekitError, check_choice
 from hidekit.methods.hide import route
-from hidekit.probes.access import index_of, view
+from hidekit.probes.access import features_by_task, index_of, view
 from hidekit.probes.arrays import as_array, as_features, check_same_length
 from hidekit.runs.run import Run
 
@@ -74,14 +74,10 @@ def _separation_if_any(features: Any, labels: list[Any]) -> float:
 
 def separation_by_task(run: Run) -> pd.DataFrame:
     """The separation of each task's classes, `uninstructed` and under their `own` prompt."""
-    model, test = view(run)
-    plain = model.bank.uninstructed(test.images)
-    own = model.bank.instructed(test.images, model.prompts, test.tasks)
-    rows = []
-    for task in range(len(model.prompts)):
-        mask = test.tasks == task
-        labels = test.labels[mask].tolist()
-        rows.append((task + 1, *(_separation_if_any(f[mask], labels) for f in (plain, own))))
+    rows = [
+        (task, _separation_if_any(plain, labels.tolist()), _separation_if_any(own, labels.tolist()))
+        for task, (plain, own, labels) in enumerate(features_by_task(run), 1)
+    ]
     return pd.DataFrame(rows, columns=["task", "uninstructed", "own"])
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.spatial.distance import pdist
 
 from hidekit.errors import HidekitError, check_choice
-from hidekit.probes.access import traces, view
+from hidekit.probes.access import features_by_task, traces
 from hidekit.probes.arrays import as_features, check_same_length
 from hidekit.runs.run import Run
 
@@ -103,11 +103,7 @@ def _tiled_sums(n: int, size: int, tiles: Callable[[slice, slice], list[np.ndarr
 
 def cka_by_task(run: Run, **options: Any) -> pd.DataFrame:
     """CKA between each task's uninstructed test features and those under its own prompt."""
-    model, test = view(run)
-    plain = model.bank.uninstructed(test.images)
-    own = model.bank.instructed(test.images, model.prompts, test.tasks)
-    masks = [test.tasks == task for task in range(len(model.prompts))]
-    values = [cka(plain[mask], own[mask], **options) for mask in masks]
+    values = [cka(plain, own, **options) for plain, own, _ in features_by_task(run)]
     return pd.DataFrame({"task": range(1, len(values) + 1), "cka": values})
 
 

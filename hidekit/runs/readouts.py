@@ -42,10 +42,13 @@ class Readouts:
 
     def prepare(self) -> None:
         """Compute every kind of statistics ahead of need, unless that would run the backbone."""
+        kinds = [kind for kind in get_args(Statistics) if ("memories", kind) not in self._kept]
+        if not kinds:
+            return
         bank, stream = self._model.bank, self.run._stream
         own = (bank.missing(stream.task(t).images, p) for t, p in enumerate(self._model.prompts))
         if not bank.missing(stream.train.images, None) and not any(own):
-            for kind in get_args(Statistics):
+            for kind in kinds:
                 self._memories(replace(self.run.config, statistics=kind))
 
     def has(self, config: Config) -> bool:

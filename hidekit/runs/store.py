@@ -37,11 +37,9 @@ def read_record(file: Path) -> Record:
     return record
 
 
-def amend_record(folder: Path, change: Callable[[Record], Record]) -> Record:
+def amend_record(folder: Path, change: Callable[[Record], Record]) -> None:
     with FileLock(folder / ".record.lock"):
-        record = change(read_record(folder / RECORD))
-        write_record(folder / RECORD, record)
-    return record
+        write_record(folder / RECORD, change(read_record(folder / RECORD)))
 
 
 def records_in(out: Path) -> Iterator[tuple[Path, Record]]:

@@ -81,14 +81,15 @@ class Study:
     def show(self, name: str) -> Plot | Table:
         """A figure or a table, after running whatever it needs."""
         self.reproduce(name)
-        return EXPERIMENTS[name].draw(self._groups(name))
+        return EXPERIMENTS[name].draw(self._groups(name, self._index()))
 
     def findings(self, *names: str) -> Finding:
         """What was measured, and whether the paper's claims held."""
         self.reproduce(*names)
+        index = self._index()
         sections: dict[str, list[str]] = {}
         for name in names or self.names:
-            groups = self._groups(name)
+            groups = self._groups(name, index)
             lines = EXPERIMENTS[name].finding(groups).splitlines()
             sections.setdefault(text.markdown(describe(all_records(groups))), []).extend(lines)
         parts = [f"*{of}*\n\n" + "\n".join(dict.fromkeys(rows)) for of, rows in sections.items()]
@@ -100,9 +101,9 @@ class Study:
         Nothing is trained or downloaded. `options` go to `figures.export`.
         """
         changed = f"-{digest(self._base.key())[:6]}" if self._settings else ""
-        files = []
+        index, files = self._index(), []
         for name in names or self.names:
-            groups, experiment = self._groups(name), EXPERIMENTS[name]
+            groups, experiment = self._groups(name, index), EXPERIMENTS[name]
             if (any if experiment.table else all)(groups.values()):
                 path = Path(folder or figures_folder()) / f"{name}-{self.scale}{changed}"
                 files += export(experiment.draw(groups), path, **options)
@@ -114,8 +115,9 @@ class Study:
 
     def save_records(self, folder: str | Path) -> None:
         """Copy the study's records to `folder`, without local paths, as `data/records` has them."""
+        index = self._index()
         for name in self.names:
-            for record in all_records(self._groups(name)):
+            for record in all_records(self._groups(name, index)):
                 store.write_record(Path(folder) / f"{record['id']}.json", store.portable(record))
 
     def _configs(self, name: str) -> Iterator[tuple[str, Config]]:
@@ -138,8 +140,7 @@ class Study:
                 index.setdefault(config.key(), []).append(record)
         return index
 
-    def _groups(self, name: str) -> Groups:
-        index = self._index()
+    def _groups(self, name: str, index: dict[str, list[store.Record]]) -> Groups:
         groups: dict[str, list[store.Record]] = {}
         for label, config in self._configs(name):
             found = _with_probes(index.get(config.key(), []), EXPERIMENTS[name].probes)
