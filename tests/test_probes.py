@@ -4,6 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from helpers import python
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist, squareform
@@ -130,6 +131,16 @@ def test_embeddings_keep_clusters_and_are_seeded_and_cached(method, monkeypatch)
     assert np.array_equal(probes.embed(points, method), first)
     monkeypatch.setattr(embedding, f"_{method}", None)
     assert np.array_equal(probes.embed(points, method), first)
+
+
+def test_umap_leaves_torchs_thread_count_alone():
+    script = """
+import numpy, torch, hidekit
+torch.set_num_threads(1)
+hidekit.probes.embed(numpy.random.default_rng(0).random((30, 5)), "umap")
+print(torch.get_num_threads())
+"""
+    assert python("-c", script).stdout == "1\n"  # A new process: only the first UMAP changes it.
 
 
 def test_separation_tells_apart_from_mixed():

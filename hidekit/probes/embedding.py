@@ -49,7 +49,9 @@ def _tsne(points: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _umap(points: np.ndarray, seed: int) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):  # It advertises options that are not in use.
+    # UMAP warns of options that are not in use. It also resets the OpenMP thread count, which torch
+    # shares and on which a run's last bits depend; leaving the limit puts that back.
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "openmp"):
         from umap import UMAP
 
         neighbours = min(15, len(points) - 1)
