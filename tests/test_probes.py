@@ -136,11 +136,12 @@ def test_embeddings_keep_clusters_and_are_seeded_and_cached(method, monkeypatch)
 def test_umap_leaves_torchs_thread_count_alone():
     script = """
 import numpy, torch, hidekit
-torch.set_num_threads(1)
+print(torch.get_num_threads())
 hidekit.probes.embed(numpy.random.default_rng(0).random((30, 5)), "umap")
 print(torch.get_num_threads())
 """
-    assert python("-c", script).stdout == "1\n"  # A new process: only the first UMAP changes it.
+    # A new process, since only the first UMAP changes it.
+    assert python("-c", script, env={"OMP_NUM_THREADS": "1"}).stdout.split() == ["1", "1"]
 
 
 def test_separation_tells_apart_from_mixed():
