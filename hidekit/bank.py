@@ -6,7 +6,7 @@ need no lock, and any of them may be deleted.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _BATCH = {"cpu": 25, "mps": 64, "cuda": 256}
+
+Forward = Callable[[Tensor, Tensor], Tensor]
+"""Features from a batch's pixels and whatever was given for each of its images."""
 
 
 class Bank:
@@ -56,6 +59,10 @@ class Bank:
     @cached_property
     def backbone(self) -> "Backbone":
         """Loaded on first use: a complete bank never needs it."""
+        return self.load_backbone(trainable=False)
+
+    def load_backbone(self, trainable: bool) -> "Backbone":
+        """A copy of its own, which the bank's features do not depend on."""
         from hidekit.backbone.loading import load_vit
         from hidekit.backbone.vit import Backbone
 
@@ -63,17 +70,38 @@ class Bank:
         if self.config.normalise == "none":
             normalisation = (0.0,) * 3, (1.0,) * 3
         prefix_input = self.config.prefix == "input"
-        return Backbone(vit, normalisation, DTYPES[self.precision], prefix_input).to(self.device)
+        dtype = DTYPES[self.precision]
+        return Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
 
     def uninstructed(self, images: Sequence[Image]) -> Tensor:
         """f(x) for each image, as [N, width] on the CPU."""
-        return self._features(images, [None], [0] * len(images))
+        return self.fixed(images, self._name(None), lambda pixels: self.backbone(pixels))
 
     def instructed(
         self, images: Sequence[Image], prompts: Sequence[Tensor], which: Tensor
     ) -> Tensor:
         """f(x; p) for each image, under the prompt that `which` [N] gives it."""
-        return self._features(images, prompts, which.tolist())
+
+        def forward(pixels: Tensor, chosen: Tensor) -> Tensor:
+            prefix = torch.stack([prompts[index] for index in chosen.tolist()])
+            return self.backbone(pixels, prefix.to(self.device))
+
+        names = {index: self._name(prompts[index]) for index in set(which.tolist())}
+        return self._features(images, names, which.tolist(), forward)
+
+    def fixed(
+        self, images: Sequence[Image], name: str, model: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Features of a `model` that changes no more. `name` is the `fingerprint` of its state."""
+        return self._features(images, {0: name}, [0] * len(images), lambda x, _: model(x))
+
+    def passing(
+        self, images: Sequence[Image], forward: Forward, given: Tensor | None = None
+    ) -> Tensor:
+        """Features of a model that is still changing. They are not kept."""
+        given = torch.zeros(len(images)) if given is None else given
+        with progress.job(len(images)):
+            return torch.stack(list(self._rows(images, given, forward)))
 
     def missing(self, images: Sequence[Image], prompt: Tensor | None) -> int:
         """How many of `images` the backbone would have to see under `prompt`."""
@@ -94,39 +122,37 @@ class Bank:
             self.batch_size, self._tables, self._files_read = usual, {}, set()
 
     def _features(
-        self, images: Sequence[Image], prompts: Sequence[Tensor | None], which: list[int]
+        self, images: Sequence[Image], names: dict[int, str], which: list[int], forward: Forward
     ) -> Tensor:
-        names = {index: self._name(prompts[index]) for index in set(which)}
+        """Each image's feature from the table `names[which]`. `forward` receives `which`."""
         tables = {index: self._table(name) for index, name in names.items()}
         pairs = list(zip(images, which, strict=True))
         wanted = {(image.key, i): image for image, i in pairs if image.key not in tables[i]}
-        todo = [(image, index) for (_, index), image in wanted.items()]
+        todo, given = list(wanted.values()), torch.tensor([index for _, index in wanted])
         new: dict[int, dict[bytes, Tensor]] = {index: {} for index in names}
         try:
             with progress.job(len(todo)):
-                for start in range(0, len(todo), self.batch_size):
-                    batch = todo[start : start + self.batch_size]
-                    features = self._compute(batch, prompts)
-                    for (image, index), feature in zip(batch, features, strict=True):
-                        new[index][image.key] = feature
-                    progress.advance("features", len(batch))
+                for (key, index), row in zip(wanted, self._rows(todo, given, forward), strict=True):
+                    new[index][key] = row
         finally:  # What was computed before an interruption is kept.
             for index, rows in new.items():
                 tables[index] |= rows
                 self._write(names[index], rows)
         return torch.stack([tables[index][image.key] for image, index in pairs])
 
+    def _rows(self, images: Sequence[Image], given: Tensor, forward: Forward) -> Iterator[Tensor]:
+        for start in range(0, len(images), self.batch_size):
+            batch = slice(start, start + self.batch_size)
+            yield from self._batch(images[batch], given[batch], forward)
+            progress.advance("features", len(given[batch]))
+
     @torch.no_grad()
-    def _compute(self, batch: list[tuple[Image, int]], prompts: Sequence[Tensor | None]) -> Tensor:
+    def _batch(self, images: Sequence[Image], given: Tensor, forward: Forward) -> Tensor:
         # Kernels differ by shape in their last bits. Padding to one shape makes a stored feature
         # the same whichever run computes it first, and in whatever company.
-        rows = torch.arange(self.batch_size if self._padded else len(batch)).clamp(
-            max=len(batch) - 1
-        )
-        pixels = stack([image for image, _ in batch], self.config.image_size)[rows]
-        chosen = [prompt for _, index in batch if (prompt := prompts[index]) is not None]
-        prefix = torch.stack(chosen)[rows].to(self.device) if chosen else None
-        features = self.backbone(pixels, prefix)[: len(batch)].cpu()
+        count = len(images)
+        rows = torch.arange(self.batch_size if self._padded else count).clamp(max=count - 1)
+        features = forward(stack(images, self.config.image_size)[rows], given[rows])[:count].cpu()
         if not features.isfinite().all():
             raise HidekitError(
                 f"Feature extraction gave non-finite values in {self.precision}; "
@@ -161,3 +187,8 @@ class Bank:
         file = self.folder / name / f"{hashlib.sha256(keys).hexdigest()[:16]}.safetensors"
         write_atomically(file, save({"images": images, "features": torch.stack([*rows.values()])}))
         self._files_read.add(file)
+
+
+def fingerprint(state: dict[str, Tensor]) -> str:
+    """A name for the features of a model with these tensors."""
+    return hashlib.sha256(save({k: v.contiguous() for k, v in state.items()})).hexdigest()[:16]

@@ -34,11 +34,22 @@ Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or iee
 def run(
     scale: Scale = None,
     method: Annotated[
-        str | None, typer.Option(help="hide (the default), naive, ncm, lda or ranpac-frozen.")
+        str | None,
+        typer.Option(
+            help=(
+                "hide (the default), naive, l2p, dualprompt, sprompt, sprompt++, coda, ncm, lda, "
+                "ranpac, ranpac-frozen, slca, finetune or joint."
+            )
+        ),
     ] = None,
-    data: Annotated[str | None, typer.Option(help="digits, cifar100, a folder or a zip.")] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            help="digits, cifar100, imagenet-r, cub200, five-datasets, a folder or a zip."
+        ),
+    ] = None,
     backbone: Annotated[
-        str | None, typer.Option(help="dinov2-small, sup-21k, a timm name, a hub id or a path.")
+        str | None, typer.Option(help="A name such as dinov2-small or sup-21k, a hub id or a path.")
     ] = None,
     tasks: Annotated[str | None, typer.Option(metavar="N", help="The number of tasks.")] = None,
     seed: Annotated[str | None, typer.Option(metavar="N", help="Also orders the classes.")] = None,
@@ -108,6 +119,9 @@ def reproduce(
     scale: Scale = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the missing runs.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ignore the shipped records.")] = False,
+    whole_grid: Annotated[
+        bool, typer.Option("--whole-grid", help="Also run the cells that a small scale leaves out.")
+    ] = False,
     out: Figures = None,
     venue: Venue = "neurips",
     changes: Changes = None,
@@ -118,10 +132,11 @@ def reproduce(
     from hidekit.runs.estimate import in_words
 
     width(venue)  # A mistyped venue should not wait for the runs.
-    study = hidekit.study.Study(**_settings(changes, scale=scale), out=runs, fresh=fresh)
+    settings = _settings(changes, scale=scale)
+    study = hidekit.study.Study(**settings, out=runs, fresh=fresh, whole_grid=whole_grid)
     plan = study.plan(*names or ())
-    for settings, work, seconds in plan.itertuples(index=False):
-        print(f"{in_words(seconds):<14} {settings}  ({work})")
+    for missing, work, seconds in plan.itertuples(index=False):
+        print(f"{in_words(seconds):<14} {missing}  ({work})")
     total = f"{len(plan)} missing: {in_words(plan['seconds'].sum())} on this machine."
     print(total if len(plan) else f"Nothing is missing at {study.scale} scale.", flush=True)
     if not dry_run:

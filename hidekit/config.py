@@ -1,4 +1,4 @@
-"""Everything that determines a run's numbers, and the three scales that preset it."""
+"""Everything that determines a run's numbers."""
 
 import math
 import os
@@ -8,12 +8,17 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
-from hidekit.backbone.weights import ALIASES
+from hidekit.backbone.weights import ALIASES, BACKBONES
 from hidekit.data import sources
 from hidekit.errors import HidekitError, check_choice
 from hidekit.files import digest
+from hidekit.presets import SCALES, adjustments
 
 Scale = Literal["demo", "laptop", "paper"]
+MethodName = Literal[
+    "hide", "naive", "l2p", "dualprompt", "sprompt", "sprompt++", "coda",
+    "ncm", "lda", "ranpac", "ranpac-frozen", "slca", "finetune", "joint",
+]  # fmt: skip
 Router = Literal["keys", "tii", "lda", "true"]
 Head = Literal["trained", "per-task", "tap", "lda"]
 Statistics = Literal["covariance", "variance", "centroids"]
@@ -24,15 +29,18 @@ class Config:
     """A run's settings, each described in docs/settings.md. The defaults are the `paper` scale."""
 
     scale: Scale = "paper"
-    method: Literal["hide", "naive", "ncm", "lda", "ranpac-frozen"] = "hide"
+    method: MethodName = "hide"
     seed: int = 0
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
 
     data: str = "cifar100"
     split: Literal["test", "validation"] = "test"
+    train_list: str | None = None
+    test_list: str | None = None
     tasks: int = 10
     first_task: int | None = None
+    classes_per_task: int | None = None
     train_per_class: int | None = None
     test_per_class: int | None = None
     shuffle_classes: bool = True
@@ -46,7 +54,7 @@ class Config:
     batch_size: int = 128
     lr: float = 0.005
     head_lr: float = 0.005
-    schedule: Literal["constant", "cosine"] = "constant"
+    schedule: Literal["constant", "cosine", "quarter-cosine", "step"] = "constant"
     crop: float = 0.3
     flip: bool = True
     keep_patches: float = 1.0
@@ -69,6 +77,16 @@ class Config:
     shrinkage: float = 0.1
     projection: int = 10_000
 
+    decay_at: float = 0.9
+    query: Literal["augmented", "plain"] = "augmented"
+    pool_size: int = 30
+    top_k: int = 5
+    key_weight: float = 1.0
+    shared_length: int = 5
+    shared_blocks: int = 2
+    orthogonality: float = 0.0
+    train_logits: Literal["task", "seen"] = "task"
+
     def __post_init__(self) -> None:
         for field in fields(self):
             value = _convert(field.name, getattr(self, field.name), field.type)
@@ -78,12 +96,22 @@ class Config:
 
     @property
     def prompted(self) -> bool:
-        """Whether the method learns a prompt for each task."""
-        return self.method in ("hide", "naive")
+        """Whether the method learns one prompt for each task, and never changes it afterwards."""
+        return self.method in ("hide", "naive", "sprompt", "sprompt++")
+
+    @property
+    def trains(self) -> bool:
+        """Whether the method runs the backbone with gradients."""
+        return self.prompted or self.method in _TRAINS
 
     def training_settings(self) -> dict[str, Any]:
-        """The settings that determine the prompts. Runs that share them share one training."""
-        settings = {key: getattr(self, key) for key in TRAINING if self.prompted}
+        """The settings that determine what is trained. Runs that share them share a training."""
+        if not self.trains:
+            return {}
+        keys = TRAINING if self.prompted else ("method", *_LOOP, *_TRAINS[self.method])
+        settings = {key: getattr(self, key) for key in keys}
+        if self.schedule == "step":
+            settings["decay_at"] = self.decay_at
         if self.prompted and self.ensemble == "none":
             del settings["alpha"]
         if self.prompted and self.cr_weight == 0:
@@ -92,8 +120,7 @@ class Config:
 
     def readout_settings(self) -> dict[str, Any]:
         """The settings that this method reads after the backbone."""
-        frozen = {"ncm": (), "lda": ("shrinkage",), "ranpac-frozen": ("projection",)}
-        return {key: getattr(self, key) for key in frozen.get(self.method, READOUT)}
+        return {key: getattr(self, key) for key in _READS.get(self.method, ())}
 
     def training_key(self) -> str:
         """Equal where two configurations ask for the same training, without reading any file."""
@@ -107,7 +134,11 @@ class Config:
     def changes(self) -> dict[str, Any]:
         """The arguments of `configure` that give this configuration."""
         given: dict[str, Any] = {"scale": self.scale}
-        for keys in (("method", "data", "backbone"), KEYS):  # The first three move other presets.
+        for keys in (
+            ("method", "data", "backbone"),
+            ("prompt_blocks",),
+            KEYS,
+        ):  # See `adjustments`.
             preset = asdict(configure(**given))
             given |= {key: getattr(self, key) for key in keys if getattr(self, key) != preset[key]}
         return given
@@ -118,29 +149,27 @@ INPUTS = KEYS[KEYS.index("data") : KEYS.index("epochs")]
 TRAINING = KEYS[KEYS.index("epochs") : KEYS.index("router")]
 READOUT = KEYS[KEYS.index("router") : KEYS.index("projection")]
 
-_SMALL = {
-    "backbone": "dinov2-small",
-    "normalise": "native",
-    "lr": 0.03,
-    "head_lr": 0.001,
-    "schedule": "cosine",
-    "crop": 0.75,
-    "epochs": 2,
-    "batch_size": 10,
-    "align_samples": 8,
+_LOOP = TRAINING[: TRAINING.index("prompt_length")]
+_PREFIX = ("prompt_length", "prompt_blocks", "prefix", "query")
+_TRAINS = {  # Beside the loop's settings, for the methods that keep no prompt for each task.
+    "l2p": ("prompt_length", "query", "pool_size", "top_k", "key_weight"),
+    "dualprompt": (*_PREFIX, "shared_length", "shared_blocks", "key_weight"),
+    "coda": (*_PREFIX, "pool_size", "orthogonality"),
+    "ranpac": (),
+    "slca": (),
+    "finetune": ("train_logits",),
+    "joint": (),
 }
-SCALES: dict[str, dict[str, Any]] = {
-    "demo": _SMALL
-    | {"data": "digits", "tasks": 5, "train_per_class": 40, "test_per_class": 20}
-    | {"image_size": 56, "align_steps": 600, "align_lr": 0.1},
-    "laptop": _SMALL
-    | {"train_per_class": 50, "test_per_class": 20}
-    | {"image_size": 84, "keep_patches": 0.5, "align_steps": 60, "align_lr": 0.4},
-    "paper": {},
+_READS = {
+    "hide": READOUT,
+    "naive": READOUT,
+    "sprompt": ("router", "head"),
+    "sprompt++": ("router", "head"),
+    "lda": ("shrinkage",),
+    "ranpac": ("projection",),
+    "ranpac-frozen": ("projection",),
+    "slca": ("align_lr",),
 }
-_METHODS = {"naive": {"ensemble": "none", "cr_weight": 0, "router": "keys", "head": "trained"}}
-_SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}
-_ANY_PATCH_SIZE = 112  # Patches of 8, 14 and 16 pixels all divide it.
 
 
 def configure(scale: str | None = None, **settings: Any) -> Config:
@@ -152,19 +181,36 @@ def configure(scale: str | None = None, **settings: Any) -> Config:
     given = SCALES[scale] | settings
     given["scale"] = scale
     given = asdict(Config(**given))
-    preset: dict[str, Any] = dict(_METHODS.get(given["method"], {}))
 
     short = {repo: alias for alias, repo in ALIASES.items()}
-    backbone = _absolute(short.get(given["backbone"], given["backbone"]), ALIASES)
-    if scale != "paper" and backbone != _SMALL["backbone"]:
-        preset["image_size"] = _SIZES.get((scale, backbone), _ANY_PATCH_SIZE)
-    data = _absolute(given["data"], sources.NAMES)
-    if sources.is_users_own(data):
-        preset |= {"train_per_class": None, "test_per_class": None}
-    preset["flip"] = data != "digits"  # A mirrored digit is no digit.
-    preset = {key: value for key, value in preset.items() if key not in settings}
-    given.update(preset, backbone=backbone, data=data)
-    return Config(**given)
+    given["backbone"] = _absolute(short.get(given["backbone"], given["backbone"]), BACKBONES)
+    given["data"] = _absolute(given["data"], sources.NAMES)
+    given |= {key: value for key, value in adjustments(given).items() if key not in settings}
+    given |= {key: _absolute(given[key], ()) for key in ("train_list", "test_list") if given[key]}
+    config = Config(**given)
+    _check_together(config)
+    return config
+
+
+def _check_together(config: Config) -> None:
+    if config.method in ("sprompt", "sprompt++") and (
+        config.router in ("tii", "lda") or config.head in ("tap", "lda")
+    ):
+        raise HidekitError(
+            f"{config.method} keeps no class statistics, so its router is keys or true and its "
+            "head trained or per-task; for the others, set method to naive."
+        )
+    if config.method == "l2p" and config.top_k > config.pool_size:
+        raise HidekitError(f"top_k={config.top_k} exceeds pool_size={config.pool_size}.")
+    if config.method == "coda" and config.pool_size < config.tasks:
+        raise HidekitError(
+            f"pool_size={config.pool_size} leaves no component for each of {config.tasks} tasks."
+        )
+    if config.method == "dualprompt" and config.shared_blocks >= config.prompt_blocks:
+        raise HidekitError(
+            f"shared_blocks={config.shared_blocks} leaves none of prompt_blocks="
+            f"{config.prompt_blocks} for the tasks' own prompts."
+        )
 
 
 def _absolute(name: str, known: Collection[str]) -> str:
@@ -196,8 +242,15 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
 
 
 def _check_range(key: str, value: float) -> None:
-    may_be_zero = key in ("seed", "alpha", "cr_weight")
-    shares = dict.fromkeys(("alpha", "crop", "keep_patches", "shrinkage"), 1)
+    may_be_zero = key in (
+        "seed",
+        "alpha",
+        "cr_weight",
+        "key_weight",
+        "orthogonality",
+        "shared_blocks",
+    )
+    shares = dict.fromkeys(("alpha", "crop", "keep_patches", "shrinkage", "decay_at"), 1)
     most = (shares | {"seed": 2**32 - 1}).get(key, math.inf)
     if not (math.isfinite(value) and 0 <= value <= most and (value or may_be_zero)):
         wanted = "0 or more" if may_be_zero else "above 0"

@@ -34,6 +34,8 @@ def tiny(tmp_path_factory):
         "prompt_blocks": 2,
         "align_steps": 40,
         "projection": 200,
+        "shared_blocks": 1,
+        "pool_size": 6,
         "precision": "fp32",
         "device": "cpu",
     }

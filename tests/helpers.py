@@ -13,11 +13,13 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from hidekit.methods import METHODS as CLASSES
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
 
-METHODS = ("hide", "naive", "ncm", "lda", "ranpac-frozen")
+METHODS = tuple(CLASSES)
 AWKWARD = ("a_b & 50% $x$", "=1+1", "_under", "<b>bold", "café", "plain")
 TINY = {"patch_size": 4, "embed_dim": 32, "depth": 3, "num_heads": 2, "init_values": 0.7}
 

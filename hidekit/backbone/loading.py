@@ -1,50 +1,31 @@
 """Building timm's `VisionTransformer` from a checkpoint, with every tensor accounted for."""
 
 import math
-import pickle
 import re
 from functools import partial
 from typing import Any
 
 import timm
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
-from torch import Tensor, nn
+from torch import nn
 
+from hidekit.backbone.formats import State, read_state
 from hidekit.backbone.weights import Weights
 from hidekit.errors import HidekitError, check_choice, listing
 
-State = dict[str, Tensor]
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 _IMAGENET = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-_UNUSED = re.compile(r"(head|head_dist|pre_logits|pooler|classifier)\.|(.*\.)?mask_token")
+_UNUSED = re.compile(
+    r"(head|head_dist|pre_logits|pooler|classifier)\.|(.*\.)?mask_token|masked_embed"
+)
 _SHAPE = "hidden_size", "patch_size", "num_hidden_layers", "num_attention_heads", "layer_norm_eps"
-_FROM_TRANSFORMERS = {
-    r"^(vit|dinov2)\.": "",
-    r"^embeddings\.cls_token": "cls_token",
-    r"^embeddings\.position_embeddings": "pos_embed",
-    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
-    r"^layernorm\.": "norm.",
-    r"^encoder\.layer\.": "blocks.",
-    r"\.layernorm_before\.": ".norm1.",
-    r"\.layernorm_after\.": ".norm2.",
-    r"\.attention\.attention\.": ".attn.",
-    r"\.attention\.output\.dense\.": ".attn.proj.",
-    r"\.intermediate\.dense\.": ".mlp.fc1.",
-    r"\.output\.dense\.": ".mlp.fc2.",
-    r"\.layer_scale(\d)\.lambda1": r".ls\1.gamma",
-}
 
 
 def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisation]:
     """The model for `size`-pixel inputs, and the input mean and deviation that it expects."""
-    state, described = _read(weights), weights.description
-    if any("encoder.layer." in key for key in state):
-        state = _rename(state)
+    state, described = read_state(weights.file), weights.description
     if "architecture" in described:
         vit = _from_timm_name(described, size)
         published = vit.pretrained_cfg | described.get("pretrained_cfg", {})
@@ -52,7 +33,8 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
     else:
         vit = _from_transformers(described, size) if described else _from_shapes(state, size)
         half = (0.5,) * 3, (0.5,) * 3
-        mean, std = half if described.get("model_type") == "vit" else _IMAGENET
+        googles = described.get("model_type") == "vit" or weights.file.suffix == ".npz"
+        mean, std = half if googles else _IMAGENET
         normalisation = described.get("image_mean", mean), described.get("image_std", std)
 
     patch = vit.patch_embed.patch_size[0]
@@ -70,41 +52,6 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
     _check_matched(weights, state, vit.state_dict())
     vit.load_state_dict(state)
     return vit, normalisation
-
-
-def _read(weights: Weights) -> State:
-    try:
-        if weights.file.suffix == ".safetensors":
-            return load_file(weights.file)
-        saved = torch.load(weights.file, map_location="cpu", weights_only=True)
-        state = saved.get("state_dict", saved.get("model", saved))
-        return {key.removeprefix("module."): value for key, value in state.items()}
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        AttributeError,
-    ) as error:
-        raise HidekitError(
-            f"{weights.file} is not an intact safetensors file or a PyTorch file of plain tensors."
-        ) from error
-
-
-def _rename(state: State) -> State:
-    """timm's names for transformers' tensors, with query, key and value fused."""
-    renamed = {}
-    for key, value in state.items():
-        for pattern, replacement in _FROM_TRANSFORMERS.items():
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = value
-    for query in [key for key in renamed if ".attn.query." in key]:
-        parts = [query.replace("query", part) for part in ("query", "key", "value")]
-        if missing := [part for part in parts if part not in renamed]:
-            raise HidekitError(f"The checkpoint lacks {listing(missing)}.")
-        renamed[query.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
-    return renamed
 
 
 def _from_timm_name(described: dict[str, Any], size: int) -> VisionTransformer:

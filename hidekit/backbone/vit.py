@@ -1,5 +1,6 @@
-"""The frozen forward pass with per-image prefixes, shared by training, prediction and probes."""
+"""The forward pass with per-image prompts, shared by training, prediction and probes."""
 
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,9 @@ from torch import Tensor, nn
 
 from hidekit.backbone.loading import Normalisation
 from hidekit.errors import HidekitError
+
+Adapter = Callable[[int, Tensor], Tensor]
+"""From a block's index and the input of its MLP's norm, what to add to the block's output."""
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Backbone(nn.Module):
 
     Matrix products run in `dtype`; norms and the residual stream stay in fp32. A prefix joins the
     output of the key and value projections, as in the released code, or with `prefix_input`
-    their input, as in the paper.
+    their input, as in the paper. With `trainable`, the weights stay as they are, in fp32.
     """
 
     mean: Tensor
@@ -39,9 +43,10 @@ class Backbone(nn.Module):
         normalisation: Normalisation,
         dtype: torch.dtype = torch.float32,
         prefix_input: bool = False,
+        trainable: bool = False,
     ) -> None:
         super().__init__()
-        self.vit = vit.eval().requires_grad_(False)
+        self.vit = vit.eval().requires_grad_(trainable)
         self.dtype, self.prefix_input = dtype, prefix_input
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
@@ -51,6 +56,8 @@ class Backbone(nn.Module):
         self._class_token_only = (
             type(vit) is VisionTransformer and vit.global_pool == "token" and vit.attn_pool is None
         )
+        if trainable:
+            return
         if dtype != torch.float16:  # Small scales would underflow in fp16.
             for block in filter(_is_standard, vit.blocks):
                 _fold_scales(block)
@@ -65,17 +72,22 @@ class Backbone(nn.Module):
     def forward(
         self,
         pixels: Tensor,
-        prefix: Tensor | None = None,
+        prefix: Tensor | Sequence[Tensor] | None = None,
         *,
+        inputs: Tensor | None = None,
+        adapter: Adapter | None = None,
         tokens: Tensor | None = None,
         trace: Trace | None = None,
     ) -> Tensor:
         """fp32 features [B, width] of `pixels` [B, 3, size, size], whose values are 0 to 255.
 
-        `prefix` [B or 1, blocks, 2, length, width] holds key and value rows for the first blocks.
+        `prefix` [B or 1, blocks, 2, length, width] holds key and value rows for the first blocks;
+        where their lengths differ, it is a list with [B or 1, 2, length, width] for each block.
+        `inputs` [B, n, width] are extra tokens, without position embeddings.
         `tokens`, from `draw_tokens`, names the only tokens that each image keeps.
         """
-        prompted = 0 if prefix is None else prefix.shape[1]
+        prefixes = prefix.unbind(1) if isinstance(prefix, Tensor) else prefix or ()
+        prompted = len(prefixes)
         if prompted > self.depth:
             raise HidekitError(
                 f"prompt_blocks={prompted} exceeds the backbone's {self.depth} blocks."
@@ -86,10 +98,13 @@ class Backbone(nn.Module):
             x = self.vit.norm_pre(self.vit._pos_embed(x.float()))  # [B, tokens, width]
             if tokens is not None:
                 x = x.take_along_dim(tokens.to(self.device)[..., None], dim=1)
-            for index, block in enumerate(self.vit.blocks):
-                rows = prefix[:, index] if prefix is not None and index < prompted else None
-                x = self._block(block, x, rows, index == self.depth - 1, trace)
-        return self.vit.forward_head(self.vit.norm(x), pre_logits=True)
+            own = x.shape[1]
+            if inputs is not None:  # Attention ignores order, so the end is as good as the front.
+                x = torch.cat([x, inputs], dim=1)
+            for index in range(self.depth):
+                rows = prefixes[index] if index < prompted else None
+                x = self._block(index, x, rows, adapter, trace)
+        return self.vit.forward_head(self.vit.norm(x[:, :own]), pre_logits=True)
 
     def draw_tokens(self, images: int, share: float, random: torch.Generator) -> Tensor | None:
         """For each image, the class token and a random `share` of the patches: [images, kept]."""
@@ -101,13 +116,19 @@ class Backbone(nn.Module):
         return torch.cat([torch.arange(special).expand(images, -1), kept], dim=1)
 
     def _block(
-        self, block: Any, x: Tensor, rows: Tensor | None, last: bool, trace: Trace | None
+        self,
+        index: int,
+        x: Tensor,
+        rows: Tensor | None,
+        adapter: Adapter | None,
+        trace: Trace | None,
     ) -> Tensor:
+        block: Any = self.vit.blocks[index]
         if not _is_standard(block):
-            if rows is not None or trace is not None:
+            if rows is not None or adapter is not None or trace is not None:
                 raise HidekitError(
-                    "This ViT's blocks do not use standard attention, so it takes no prompts or "
-                    "attention probes; use another backbone or a frozen method."
+                    "This ViT's blocks do not use standard attention, so it takes no prompts, "
+                    "adapters or attention probes; use another backbone or a frozen method."
                 )
             return block(x)
         attn = block.attn
@@ -120,11 +141,12 @@ class Backbone(nn.Module):
         q, k = attn.q_norm(q), attn.k_norm(k)  # [B, heads, tokens, head width]
         if trace is not None:
             trace.attention.append((q @ k.mT * attn.scale).float().softmax(-1))
-        if last and self._class_token_only:  # Nothing reads the other tokens any more.
+        if index == self.depth - 1 and self._class_token_only:  # Nothing reads the other tokens.
             q, x = q[:, :, :1], x[:, :1]
         mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
         x = x + block.ls1(attn.proj(attn.norm(mixed)))
-        x = x + block.ls2(block.mlp(block.norm2(x)))
+        update = block.ls2(block.mlp(block.norm2(x)))
+        x = x + update if adapter is None else x + update + adapter(index, x)
         if trace is not None:
             trace.class_token.append(x[:, 0].clone())
         return x

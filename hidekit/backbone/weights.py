@@ -7,13 +7,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hidekit.downloads import Published, fetch
 from hidekit.errors import HidekitError, listing
 
 ALIASES = {
     "dinov2-small": "facebook/dinov2-small",
     "sup-21k": "google/vit-base-patch16-224-in21k",
     "sup-21k-1k": "google/vit-base-patch16-224",
+    "dino-1k": "timm/vit_base_patch16_224.dino",
 }
+_IBOT = "https://lf3-nlp-opensource.bytetos.com/obj/nlp-opensource/archive/2022/ibot"
+CHECKPOINTS = {  # Not on the hub, and published without checksums.
+    "ibot-21k": Published(f"{_IBOT}/vitb_16_pt22k/checkpoint.pth"),
+    "ibot-1k": Published(f"{_IBOT}/vitb_16/checkpoint_teacher.pth"),
+    "moco-1k": Published("https://dl.fbaipublicfiles.com/moco-v3/vit-b-300ep/vit-b-300ep.pth.tar"),
+}
+BACKBONES = (*ALIASES, *CHECKPOINTS)
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _DESCRIPTIONS = ("config.json", "preprocessor_config.json")
 
@@ -33,7 +42,10 @@ class Weights:
 
 def find_weights(name: str, architecture: str | None = None) -> Weights:
     """Resolve an alias, a path, a hub id or a timm name, downloading if need be."""
-    if name not in ALIASES and Path(name).exists():
+    description: dict[str, Any] = {}
+    if name in CHECKPOINTS:
+        file = fetch(name, CHECKPOINTS[name], name)
+    elif name not in ALIASES and Path(name).exists():
         file, beside = _local(Path(name))
         description = _read_descriptions(beside)
     elif "/" in (repo := ALIASES.get(name, name)) and not repo.startswith("timm/"):
@@ -73,7 +85,7 @@ def _read_descriptions(files: list[Path]) -> dict[str, Any]:
 def _timm(name: str) -> tuple[Path, dict[str, Any]]:
     import timm
 
-    architecture = name.removeprefix("timm/")
+    architecture = ALIASES.get(name, name).removeprefix("timm/")
     try:
         published = timm.models.get_pretrained_cfg(architecture)
     except RuntimeError as error:  # An unknown tag.
@@ -97,7 +109,7 @@ def _download(name: str, repo: str, filename: str) -> Path:
         ) from error
 
 
-_CHOICES = f"{', '.join(ALIASES)}, a timm ViT name, a hub id, or an existing checkpoint's path"
+_CHOICES = f"{', '.join(BACKBONES)}, a timm ViT name, a hub id, or an existing checkpoint's path"
 
 
 def _unknown(name: str) -> HidekitError:

@@ -10,12 +10,13 @@ import numpy as np
 
 from hidekit.data.folders import Classes
 from hidekit.data.images import Image
+from hidekit.downloads import Published, fetch
 from hidekit.errors import HidekitError, listing
 from hidekit.files import downloads_folder
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
 MD5 = "eb9058c3a382ffc7106e4002c42a8d85"
-_ARCHIVE, _FOLDER, _PARTS = "cifar-100-python.tar.gz", "cifar-100-python", ("train", "test", "meta")
+_FOLDER, _PARTS = "cifar-100-python", ("train", "test", "meta")
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -38,20 +39,11 @@ def is_official(path: Path) -> bool:
 
 def locate() -> Path:
     """The user's copy in the downloads folder, else a download whose checksum has been checked."""
-    import pooch
-
     folder = downloads_folder()
     for copy in (folder / _FOLDER, folder / "cifar100"):
         if copy.is_dir():
             return copy
-    try:
-        return Path(pooch.retrieve(URL, f"md5:{MD5}", _ARCHIVE, folder, progressbar=True))
-    except (OSError, ValueError) as error:
-        cause = "its checksum is wrong" if "MD5" in str(error) else "the download failed"
-        raise HidekitError(
-            f"Could not get CIFAR-100: {cause}. Fetch {URL} and put it in {folder}, "
-            "or give the path of your copy as the data."
-        ) from error
+    return fetch("CIFAR-100", Published(URL, MD5))
 
 
 def read_official(path: Path) -> tuple[Classes, Classes]:

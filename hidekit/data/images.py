@@ -3,9 +3,11 @@
 import hashlib
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +19,8 @@ from torch import Tensor
 from hidekit.errors import HidekitError
 
 File = Path | zipfile.Path
+T = TypeVar("T")
+_MOST_WORKERS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +76,18 @@ def to_rgb(picture: Pillow.Image) -> np.ndarray:
     return np.asarray(picture.convert("RGB"))
 
 
+def in_workers(work: Callable[[Image], T], images: Sequence[Image]) -> Iterator[T]:
+    """`work` on each image, in order. A worker holds one decoded file at a time."""
+    if all(isinstance(image.source, np.ndarray) for image in images):
+        yield from map(work, images)
+        return
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_WORKERS)) as workers:
+        yield from workers.map(work, images)
+
+
 def stack(images: Sequence[Image], size: int) -> Tensor:
     """uint8 [N, 3, size, size]. Each image is resized alone, so neighbours cannot affect it."""
-    return torch.stack([image.pixels(size) for image in images])
+    return torch.stack(list(in_workers(lambda image: image.pixels(size), images)))
 
 
 def augment(pixels: Tensor, min_side: float, flip: bool, generator: torch.Generator) -> Tensor:

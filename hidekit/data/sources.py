@@ -1,40 +1,61 @@
 """Data sets by name or path."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from hidekit.data import cifar
+from hidekit.data import cifar, photographs, small
 from hidekit.data.folders import Classes, read_folder
-from hidekit.data.images import Image
 from hidekit.errors import HidekitError
 
-NAMES = ("digits", "cifar100")
+
+class Source(NamedTuple):
+    read: Callable[[], tuple[Classes, Classes | None]]
+    # For estimates of time, before anything is downloaded.
+    classes: int
+    train: int
+    test: int
+
+
+SOURCES = {
+    "digits": Source(small.digits, 10, 1_438, 359),
+    "cifar100": Source(lambda: _at(cifar.locate()), 100, 50_000, 10_000),
+    "imagenet-r": Source(photographs.imagenet_r, 200, 24_000, 6_000),
+    "cub200": Source(photographs.cub200, 200, 5_994, 5_794),
+    "svhn": Source(small.svhn, 10, 73_257, 26_032),
+    "mnist": Source(small.mnist, 10, 60_000, 10_000),
+    "cifar10": Source(small.cifar10, 10, 50_000, 10_000),
+    "notmnist": Source(small.notmnist, 10, 16_900, 1_900),
+    "fashion-mnist": Source(small.fashion_mnist, 10, 60_000, 10_000),
+}
+_FIVE = ["svhn", "mnist", "cifar10", "notmnist", "fashion-mnist"]
+NAMES = (*SOURCES, "five-datasets")
+
+
+def parts(data: str) -> list[str]:
+    """The data sets that `data` joins, such as `digits+mnist`, or itself alone."""
+    joined = _FIVE if data == "five-datasets" else data.split("+")
+    return joined if all(part in SOURCES for part in joined) else [data]
 
 
 def is_users_own(data: str) -> bool:
     """Whether `data` is a folder or zip of the user's, to which no scale's limit applies."""
-    return data not in NAMES and not cifar.is_official(Path(data))
+    path = Path(data)
+    return not (parts(data)[0] in SOURCES or cifar.is_official(path) or photographs.is_cub(path))
 
 
 def read(data: str) -> tuple[Classes, Classes | None]:
     """The training images, and the test images if the data set has its own."""
-    if data == "digits":
-        return _digits(), None
-    path = cifar.locate() if data == "cifar100" else Path(data)
-    if not path.exists():
+    if data in SOURCES:
+        return SOURCES[data].read()
+    if not Path(data).exists():
         raise HidekitError(
             f"Unknown data {data!r}; choose from: {', '.join(NAMES)}, or an existing folder or zip."
         )
-    return cifar.read_official(path) if cifar.is_official(path) else read_folder(path)
+    return _at(Path(data))
 
 
-def _digits() -> Classes:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    grey = np.round(digits.images * (255 / 16)).astype(np.uint8)
-    classes: Classes = {str(digit): [] for digit in range(10)}
-    for row, digit in enumerate(digits.target):
-        classes[str(digit)].append(Image.from_array(np.dstack([grey[row]] * 3), f"digit-{row}"))
-    return classes
+def _at(path: Path) -> tuple[Classes, Classes | None]:
+    if cifar.is_official(path):
+        return cifar.read_official(path)
+    return photographs.read_cub(path) if photographs.is_cub(path) else read_folder(path)

@@ -12,7 +12,8 @@ from hidekit import progress
 from hidekit.config import Config
 from hidekit.data import sources
 from hidekit.data.folders import Classes
-from hidekit.data.images import Image
+from hidekit.data.images import Image, in_workers
+from hidekit.data.lists import split_by_lists
 from hidekit.errors import HidekitError, listing
 from hidekit.files import digest
 
@@ -68,6 +69,10 @@ class Stream:
         split = self.train.select(self.train.tasks == index)
         return Task(index, class_ranges(self.task_sizes)[index], split.images, split.labels)
 
+    def whole(self) -> Task:
+        """Every class at once, as one task."""
+        return Task(0, range(len(self.classes)), self.train.images, self.train.labels)
+
     def seen(self, index: int) -> Split:
         """The test images of the tasks up to and including `index`."""
         return self.test.select(self.test.tasks <= index)
@@ -75,14 +80,19 @@ class Stream:
     def check_readable(self) -> None:
         """Decode every image once, so that no bad file stops a run half way."""
         problems = []
-        for image in self.train.images + self.test.images:
+        for problem in in_workers(_problem, self.train.images + self.test.images):
             progress.advance("checking images", 0)
-            try:
-                image.decode()
-            except HidekitError as error:
-                problems.append(str(error))
+            problems += [problem] if problem else []
         if problems:
             raise HidekitError(" ".join(problems))
+
+
+def _problem(image: Image) -> str | None:
+    try:
+        image.decode()
+    except HidekitError as error:
+        return str(error)
+    return None
 
 
 def class_ranges(task_sizes: list[int]) -> list[range]:
@@ -115,22 +125,12 @@ def divide(classes: int, tasks: int, first: int | None = None) -> list[int]:
 
 def load_stream(config: Config) -> Stream:
     """Read the data, split it, limit it and divide it into tasks."""
-    pool, test = sources.read(config.data)
-    _check_classes(pool, test)
-    if test is None:
-        pool, test = _hold_out(pool)
-    train = {name: images[: config.train_per_class] for name, images in pool.items()}
-    if config.split == "validation":
-        test = {name: images[len(train[name]) :] for name, images in pool.items()}
-        if not all(test.values()):  # The limit leaves some class no spare training images.
-            train, test = _hold_out(train)
-    test = {name: images[: config.test_per_class] for name, images in test.items()}
-
-    classes = sorted(train)
-    if config.shuffle_classes:
-        # RandomState is frozen across NumPy's versions, so a seed keeps its order.
-        classes = [classes[i] for i in np.random.RandomState(config.seed).permutation(len(classes))]
-    sizes = divide(len(classes), config.tasks, config.first_task)
+    parts = sources.parts(config.data)
+    if len(parts) == 1:
+        train, test = _read(config, config.data)
+        classes, sizes = _order(config, train, config.tasks, config.first_task)
+    else:
+        train, test, classes, sizes = _join(config, parts)
     stream = Stream(classes, sizes, _split(train, classes, sizes), _split(test, classes, sizes))
     for index, labels in enumerate(class_ranges(sizes)):
         if index not in stream.test.tasks:
@@ -140,6 +140,59 @@ def load_stream(config: Config) -> Stream:
                 "each; add images or use fewer tasks."
             )
     return stream
+
+
+def _read(config: Config, data: str) -> tuple[Classes, Classes]:
+    """The images to train on and those to evaluate on."""
+    pool, test = sources.read(data)
+    if config.train_list or config.test_list:
+        pool, test = split_by_lists([pool, test or {}], config.train_list, config.test_list)
+    _check_classes(pool, test)
+    if test is None:
+        pool, test = _hold_out(pool)
+    train = {name: images[: config.train_per_class] for name, images in pool.items()}
+    if config.split == "validation":
+        test = {name: images[len(train[name]) :] for name, images in pool.items()}
+        if not all(test.values()):  # The limit leaves some class no spare training images.
+            train, test = _hold_out(train)
+    return train, {name: images[: config.test_per_class] for name, images in test.items()}
+
+
+def _order(
+    config: Config, train: Classes, tasks: int, first: int | None
+) -> tuple[list[str], list[int]]:
+    """The classes in arrival order, and how many each task brings."""
+    classes = sorted(train)
+    if config.shuffle_classes:
+        # RandomState is frozen across NumPy's versions, so a seed keeps its order.
+        classes = [classes[i] for i in np.random.RandomState(config.seed).permutation(len(classes))]
+    if each := config.classes_per_task:
+        wanted = (first or each) + (tasks - 1) * each
+        if wanted > len(classes):
+            raise HidekitError(
+                f"classes_per_task={each} needs {wanted} classes, but the data has {len(classes)}."
+            )
+        classes = classes[:wanted]
+    return classes, divide(len(classes), tasks, first)
+
+
+def _join(config: Config, parts: list[str]) -> tuple[Classes, Classes, list[str], list[int]]:
+    """One task from each data set, in their given order, with classes named `<set>/<class>`."""
+    if len(set(parts)) < len(parts):
+        raise HidekitError(f"{config.data} names a data set twice.")
+    if config.tasks != len(parts) or config.first_task or config.train_list or config.test_list:
+        raise HidekitError(
+            f"{config.data} has one task for each of its {len(parts)} data sets; "
+            "leave tasks, first_task and the lists unset."
+        )
+    train, test, sizes = {}, {}, []
+    for part in parts:
+        own_train, own_test = _read(config, part)
+        names, (size,) = _order(config, own_train, 1, None)
+        train |= {f"{part}/{name}": own_train[name] for name in names}
+        test |= {f"{part}/{name}": own_test[name] for name in names}
+        sizes.append(size)
+    return train, test, list(train), sizes
 
 
 def _check_classes(train: Classes, test: Classes | None) -> None:

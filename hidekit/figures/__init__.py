@@ -5,8 +5,11 @@ A `*_plot` function, like `comparison`, returns a whole figure that carries its 
 """
 
 from hidekit.figures.accuracy import accuracy_curve, accuracy_frame, accuracy_matrix, comparison
+from hidekit.figures.audit import leakage_plot
 from hidekit.figures.components import confusion_matrix, decomposition_plot
 from hidekit.figures.inspection import inspection_plot
+from hidekit.figures.methods import methods_plot, results_frame
+from hidekit.figures.pools import component_plot, old_prompt_plot, selection_plot
 from hidekit.figures.representations import (
     attention_plot,
     cka_lines,
@@ -28,6 +31,7 @@ __all__ = [
     "cka_lines",
     "cka_plot",
     "comparison",
+    "component_plot",
     "confusion_matrix",
     "decomposition_plot",
     "embedding_plot",
@@ -35,5 +39,10 @@ __all__ = [
     "export",
     "folder",
     "inspection_plot",
+    "leakage_plot",
+    "methods_plot",
+    "old_prompt_plot",
     "paper_style",
+    "results_frame",
+    "selection_plot",
 ]

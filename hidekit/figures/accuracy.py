@@ -12,6 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from hidekit.figures.canvas import Plot, cell, legend, new_plot
+from hidekit.figures.names import method_title
 from hidekit.figures.style import look, plain
 from hidekit.runs.run import Runs, as_records
 from hidekit.runs.store import Record
@@ -22,21 +23,10 @@ Groups = Mapping[str, Sequence[Record]]
 
 _ABOVE = {"loc": "outside upper left", "borderpad": 0, "labelspacing": 0.2}
 _PINNED = " (pinned)"
-_ROUTERS = {"keys": "", "tii": "+TII", "lda": "+closed-form router", "true": "+true task"}
-_HEADS = {"trained": "", "tap": "+TAP", "lda": "+closed-form head", "per-task": "+per-task head"}
 
 
-def all_records(groups: Mapping[str, Runs]) -> list[Record]:
+def all_records(groups: Mapping[Any, Runs]) -> list[Record]:
     return [record for runs in groups.values() for record in as_records(runs)]
-
-
-def variant_name(config: Mapping[str, Any]) -> str:
-    """A frozen method's name, or the components that are on, as the paper's Table 3 has them."""
-    if config["method"] not in ("hide", "naive"):
-        return config["method"]
-    name = "Naive" if config["ensemble"] == "none" else "WTP"
-    name += _ROUTERS[config["router"]] + _HEADS[config["head"]] + "+CR" * (config["cr_weight"] > 0)
-    return "HiDe-Prompt" if name == "WTP+TII+TAP+CR" else name
 
 
 def accuracy_frame(groups: Mapping[str, Runs]) -> pd.DataFrame:
@@ -109,7 +99,7 @@ def accuracy_matrix(frame: pd.DataFrame, ax: Axes) -> None:
 
 def overview(record: Record, pinned: Record | None = None) -> Plot:
     """One run's curve and matrix. The curve also shows `pinned`, if it is given."""
-    name = variant_name(record["config"])
+    name = method_title(record["config"])
     groups = {name: [record]}
     if pinned:
         name, other = _tell_apart(record["config"], pinned["config"])
@@ -128,7 +118,7 @@ def _tell_apart(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
         details["cr_weight"] = "λ={}"
     keys = [key for key in details if one[key] != other[key]]
     return [
-        ", ".join([variant_name(c), *(details[k].format(PurePath(str(c[k])).name) for k in keys)])
+        ", ".join([method_title(c), *(details[k].format(PurePath(str(c[k])).name) for k in keys)])
         for c in (one, other)
     ]
 

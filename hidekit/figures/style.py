@@ -10,6 +10,7 @@ import matplotlib
 from matplotlib.rcsetup import cycler
 
 from hidekit.errors import check_choice
+from hidekit.figures.names import TITLES
 
 VENUES = {  # Inches: one column, and the full width of the text.
     "neurips": (5.5, 5.5),
@@ -39,7 +40,10 @@ _SLOTS = {
     **{"wtp": 3, "wtp+tap": 4, "wtp+tii": 5},
     **{"wtp+cr": 6, "wtp+tap+cr": 14, "wtp+tii+cr": 13},
     **{"ncm": 7, "lda": 8, "ranpac-frozen": 9},
+    **{"l2p": 11, "dualprompt": 12, "sprompt": 25, "sprompt++": 23, "coda": 24},
+    **{"ranpac": 19, "slca": 15, "finetune": 17, "joint": 16},
 }
+_SLOTS |= {TITLES[name].lower(): slot for name, slot in _SLOTS.items() if name in TITLES}
 _RC: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
     "font.size": 8,

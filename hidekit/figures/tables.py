@@ -14,21 +14,25 @@ class Table:
     """`results` has one row per run: its first column names the table's row; the rest are values.
 
     In the `lower_is_better` columns the least value is best. `beside` adds columns of published
-    values, indexed by row name; they are never bold and never stand in for a missing run.
+    values, indexed by row name; they are never bold and never stand in for a missing run. With
+    `labels=2`, two columns name the row, and the best is marked within each value of the first.
     """
 
     def __init__(
         self,
         results: pd.DataFrame,
         *,
+        labels: int = 1,
         lower_is_better: Collection[str] = ("FFM",),
         beside: pd.DataFrame | None = None,
         runs: Runs = (),
     ) -> None:
-        self._label = str(results.columns[0])
-        grouped = results.set_index(results.columns[0]).astype(float).groupby(level=0, sort=False)
+        self._labels = [str(name) for name in results.columns[:labels]]
+        values = results.set_index(list(results.columns[:labels])).astype(float)
+        grouped = values.groupby(level=list(range(labels)), sort=False)
         self.mean, self.std, self._count = grouped.mean(), grouped.std(), grouped.count()
-        self._beside = (pd.DataFrame() if beside is None else beside).reindex(self.mean.index)
+        empty = beside is None or beside.empty
+        self._beside = self.mean[[]] if empty else pd.DataFrame(beside).reindex(self.mean.index)
         self._lower, self.records = lower_is_better, as_records(runs)
         self._note = describe(self.records) if self.records else ""
 
@@ -39,19 +43,25 @@ class Table:
         columns = {
             f"{name} {kind}": part[name] for name in self.mean for kind, part in parts.items()
         }
-        return pd.DataFrame(columns).join(self._beside).rename_axis(self._label).reset_index()
+        return (
+            pd.concat([pd.DataFrame(columns), self._beside], axis=1)
+            .rename_axis(self._labels)
+            .reset_index()
+        )
 
     def latex(self) -> str:
         """A `tabular` for the booktabs package."""
         head, *body = (" & ".join(row) + r" \\" for row in self._cells(text.latex, r"\textbf{%s}"))
-        columns = "l" + "r" * (len(self.mean.columns) + len(self._beside.columns))
+        columns = "l" * len(self._labels) + "r" * (
+            len(self.mean.columns) + len(self._beside.columns)
+        )
         lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body]
         lines += [r"\bottomrule", r"\end{tabular}", f"% {text.latex(self._note)}"]
         return "\n".join(lines) + "\n"
 
     def markdown(self) -> str:
         head, *body = self._cells(text.markdown, "**%s**")
-        rows = [head, [":--", *["--:"] * (len(head) - 1)], *body]
+        rows = [head, [":--" if i < len(self._labels) else "--:" for i in range(len(head))], *body]
         lines = [f"| {' | '.join(row)} |" for row in rows]
         return "\n".join([*lines, "", text.markdown(self._note)]).rstrip() + "\n"
 
@@ -72,15 +82,17 @@ class Table:
 
     def _cells(self, escape: Callable[[object], str], bold: str) -> list[list[str]]:
         shown = self.mean.round(2)
-        best = {c: shown[c].min() if c in self._lower else shown[c].max() for c in shown}
-        rows = [[escape(name) for name in (self._label, *self.mean, *self._beside)]]
-        for name in self.mean.index:
-            row = [escape(name)]
+        signed = shown * [-1 if column in self._lower else 1 for column in shown]
+        groups = list(range(len(self._labels) - 1))
+        best = signed == (signed.groupby(level=groups).transform("max") if groups else signed.max())
+        rows = [[escape(name) for name in (*self._labels, *self.mean, *self._beside)]]
+        for place, name in enumerate(self.mean.index):
+            row = [escape(label) for label in (name if groups else [name])]
             for column in self.mean:
-                mean, std = shown.at[name, column], self.std.at[name, column]
+                mean, std = shown[column].iloc[place], self.std[column].iloc[place]
                 cell = "not run" if pd.isna(mean) else f"{mean:.2f}"
                 cell = escape(cell if pd.isna(std) else f"{cell} ± {std:.2f}")
-                row.append(bold % cell if mean == best[column] else cell)
-            row += [escape("–" if pd.isna(v) else f"{v:.2f}") for v in self._beside.loc[name]]
+                row.append(bold % cell if best[column].iloc[place] else cell)
+            row += [escape("–" if pd.isna(v) else f"{v:.2f}") for v in self._beside.iloc[place]]
             rows.append(row)
         return rows

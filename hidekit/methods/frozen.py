@@ -1,52 +1,27 @@
 """Baselines on frozen features, with no prompt and no gradient."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hidekit import progress
-from hidekit.bank import Bank
-from hidekit.config import Config
-from hidekit.data.images import Image
-from hidekit.data.stream import Task, class_tasks
+from hidekit.data.stream import Task
 from hidekit.hardware import generator
-from hidekit.methods.base import Method, Prediction, State
+from hidekit.methods.base import Kept
 from hidekit.readout.heads import Linear, classify, discriminant
 
 
-class Frozen(Method):
-    """A method whose whole state is a few named tensors."""
-
-    def __init__(self, config: Config, bank: Bank) -> None:
-        super().__init__(config, bank)
-        self.kept: State = {}
+class Frozen(Kept):
+    """Fits a classifier to features that no longer change."""
 
     @abstractmethod
     def fit(self, task: Task, features: Tensor) -> None: ...
 
-    @abstractmethod
-    def score(self, features: Tensor) -> Tensor: ...
-
     def learn(self, task: Task) -> None:
         self.append("task_sizes", torch.tensor([len(task.classes)]))
         self.fit(task, self.features(task.images))
-
-    def predict(self, images: Sequence[Image], true_tasks: Tensor | None = None) -> Prediction:
-        logits = self.score(self.features(images))
-        return Prediction(logits, class_tasks(self.kept["task_sizes"].tolist())[logits.argmax(1)])
-
-    def append(self, name: str, rows: Tensor) -> Tensor:
-        self.kept[name] = torch.cat([self.kept[name], rows]) if name in self.kept else rows
-        return self.kept[name]
-
-    def state(self) -> State:
-        return self.kept
-
-    def load(self, state: State) -> None:
-        self.kept = state
 
 
 class NearestMean(Frozen):
@@ -73,9 +48,6 @@ class Discriminant(Frozen):
         if covariance.trace() < 1e-12:  # Lone or identical images have no spread to estimate.
             covariance = torch.eye(len(covariance), dtype=torch.float64)
         self.kept |= discriminant(means, covariance, self.config.shrinkage)._asdict()
-
-    def score(self, features: Tensor) -> Tensor:
-        return classify([Linear(self.kept["weight"], self.kept["bias"])], features)
 
 
 class RandomProjection(Frozen):

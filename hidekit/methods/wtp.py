@@ -11,7 +11,7 @@ from hidekit.config import Config
 from hidekit.data.stream import Task
 from hidekit.hardware import generator
 from hidekit.methods.losses import CR
-from hidekit.methods.trainer import Optimiser, train
+from hidekit.methods.trainer import Batch, Optimiser, train
 from hidekit.readout.fit import Learned
 from hidekit.readout.heads import learn_key
 
@@ -38,18 +38,16 @@ class WithinTask:
         self.bias = torch.zeros(classes, device=device, requires_grad=True)
         self.earlier = [task.own.to(device) for task in past]
         self.old_means = torch.cat([torch.zeros(0, width), *(t.means for t in past)]).to(device)
-        self.random = generator(config.seed, "patches", len(past))
         groups = [([self.own], config.lr), ([self.weight, self.bias], config.head_lr)]
         self.optimiser = Optimiser(groups, bank.precision)
 
     def prompt(self) -> Tensor:
         return ensemble(self.own, self.earlier, self.config.ensemble, self.config.alpha)
 
-    def loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, batch: Batch) -> Tensor:
         config = self.config
-        tokens = self.backbone.draw_tokens(len(pixels), config.keep_patches, self.random)
-        features = self.backbone(pixels, self.prompt()[None], tokens=tokens)
-        loss = F.cross_entropy(F.linear(features, self.weight, self.bias), labels)
+        features = self.backbone(batch.pixels, self.prompt()[None], tokens=batch.tokens)
+        loss = F.cross_entropy(F.linear(features, self.weight, self.bias), batch.labels)
         if config.cr_weight:
             cr = CR[config.cr_form](features, self.old_means, config.cr_temperature)
             loss = loss + config.cr_weight * cr
@@ -66,6 +64,8 @@ def learn_task(config: Config, bank: Bank, task: Task, past: Sequence[Learned]) 
     if config.ensemble == "mean":  # The released code keeps the mixture in place of e_t.
         own = prompt
     key = learn_key(bank.uninstructed(task.images), generator(config.seed, "key", task.index))
+    if not config.cr_weight:  # Only CR reads the means.
+        return Learned(prompt, own, weight, bias, key, weight[:0])
     instructed = bank.instructed(task.images, [prompt], torch.zeros_like(task.labels))
     means = torch.stack([rows.mean(0) for rows in task.by_class(instructed)])
     return Learned(prompt, own, weight, bias, key, means)

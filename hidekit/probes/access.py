@@ -10,7 +10,7 @@ from hidekit import progress
 from hidekit.data.images import Image, stack
 from hidekit.data.stream import Split
 from hidekit.errors import HidekitError
-from hidekit.methods.hide import HiDe
+from hidekit.methods.sprompt import SPrompt
 from hidekit.runs.run import Run
 
 if TYPE_CHECKING:
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 _BATCH = 10  # A traced pass holds every block's attention matrix.
 
 
-def view(run: Run) -> tuple[HiDe, Split]:
-    if not isinstance(run._model, HiDe):
-        raise HidekitError(f"This needs a run with prompts, and {run.config.method} has none.")
+def view(run: Run) -> tuple[SPrompt, Split]:
+    if not isinstance(run._model, SPrompt):
+        raise HidekitError(
+            f"This needs one fixed prompt for each task, and {run.config.method} has none; "
+            "choose from: hide, naive, sprompt, sprompt++."
+        )
     return run._model, run._stream.test
 
 
@@ -44,7 +47,7 @@ def index_of(what: str, number: int, count: int, first: int = 1) -> int:
 
 
 @torch.no_grad()
-def trace(model: HiDe, images: Sequence[Image], task: int | None) -> "Trace":
+def trace(model: SPrompt, images: Sequence[Image], task: int | None) -> "Trace":
     """The activations of `images` under a task's prompt, or under none."""
     from hidekit.backbone.vit import Trace
 

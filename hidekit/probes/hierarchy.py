@@ -12,7 +12,7 @@ from torch import Tensor
 from hidekit.data.images import Image
 from hidekit.data.stream import class_tasks
 from hidekit.errors import HidekitError
-from hidekit.methods.hide import HiDe
+from hidekit.methods.sprompt import SPrompt
 from hidekit.probes.access import view
 from hidekit.probes.arrays import as_array, check_same_length
 from hidekit.readout.heads import classify
@@ -66,7 +66,7 @@ def _check(
             raise HidekitError(f"{name} must be whole numbers from 0 to {count - 1}.")
 
 
-def task_logits(model: HiDe, images: Sequence[Image], true_tasks: Tensor) -> Tensor:
+def task_logits(model: SPrompt, images: Sequence[Image], true_tasks: Tensor) -> Tensor:
     """The router's scores. One that is told the task is certain of it."""
     if model.config.router == "true":
         return F.one_hot(true_tasks, len(model.prompts)).float().log()

@@ -90,6 +90,6 @@ def fit_head(config: Config, memories: Sequence[Memory], device: torch.device) -
 
 def fit_readout(config: Config, memories: Sequence[Memory], device: torch.device) -> Readout:
     """The readout after the last of `memories`. It does not depend on earlier readouts."""
-    sizes = [len(memory.instructed) for memory in memories]
+    sizes = [len(memory.learned.bias) for memory in memories]
     router, head = fit_router(config, memories, device), fit_head(config, memories, device)
     return Readout(config, sizes, router, head)

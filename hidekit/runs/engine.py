@@ -14,6 +14,7 @@ from hidekit.data.stream import Stream, load_stream
 from hidekit.errors import HidekitError
 from hidekit.files import digest
 from hidekit.methods import METHODS
+from hidekit.methods.finetune import Joint
 from hidekit.runs import store
 from hidekit.runs.record import make_record, score
 
@@ -67,6 +68,8 @@ class Job:
     def _learn_remaining_tasks(self) -> None:
         config, stream, folder = self.config, self.stream, self.folder
         method = METHODS[config.method](config, self.bank)
+        if isinstance(method, Joint):  # The upper bound is the one method that may look ahead.
+            method.everything = stream.whole()
         history: list[store.Record] = []
         if (folder / store.MODEL).is_file():
             state, history = store.read_model(folder)

@@ -1,22 +1,22 @@
 """How long a run will take on this machine, roughly, before anything is downloaded."""
 
+import math
 from functools import cache
 from time import perf_counter
 
 import torch
 
+from hidekit.backbone.weights import BACKBONES
 from hidekit.bank import Bank
 from hidekit.config import Config
+from hidekit.data import sources
 from hidekit.data.stream import load_stream
 from hidekit.hardware import DTYPES, choose_device, choose_precision
-from hidekit.methods.hide import PROMPTS_PER_TEST_IMAGE
+from hidekit.methods.sprompt import PROMPTS_PER_TEST_IMAGE
 from hidekit.methods.trainer import step_cost
 
-_SHAPES = {  # Width, depth and patch size.
-    "dinov2-small": (384, 12, 14),
-    "sup-21k": (768, 12, 16),
-    "sup-21k-1k": (768, 12, 16),
-}
+# Width, depth and patch size.
+_SHAPES = dict.fromkeys(BACKBONES, (768, 12, 16)) | {"dinov2-small": (384, 12, 14)}
 _EFFICIENCY = 0.8  # The share of a forward pass that goes on matrix products.
 
 
@@ -25,18 +25,11 @@ def estimate_seconds(config: Config, *, trained: bool = False, features: bool = 
 
     With `trained` the prompts exist already, and with `features` the uninstructed features do.
     """
-    train, test = _image_counts(config)
-    passes: float = 0 if features or trained else train + test
-    if config.prompted and trained:
-        passes += test / 2  # Another router sends some images to other prompts.
-    elif config.prompted:
-        passes += train * (step_cost(config) * config.epochs + 1) + test * PROMPTS_PER_TEST_IMAGE
-    width, depth, patch = _shape(config)
-    tokens = (config.image_size // patch) ** 2 + 1
+    (width, depth, _), tokens = _shape(config), _tokens(config)
     operations = depth * tokens * width * (24 * width + 4 * tokens)
     device = choose_device(config.device)
     rate = _operations_per_second(device, choose_precision(config.precision, device))
-    return passes * operations / (_EFFICIENCY * rate)
+    return _passes(config, trained, features) * operations / (_EFFICIENCY * rate)
 
 
 def in_words(seconds: float) -> str:
@@ -45,12 +38,45 @@ def in_words(seconds: float) -> str:
     return f"about {seconds / 60:.0f} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"
 
 
+def _passes(config: Config, trained: bool, features: bool) -> float:
+    """Forward passes of one image."""
+    train, test = _image_counts(config)
+    plain = 0 if features or trained else train + test
+    training, method = train * step_cost(config) * config.epochs, config.method
+    retesting = test * (config.tasks + 1) / 2  # Every seen task, after each task.
+    if config.prompted and trained:
+        return test / 2  # Another router sends some images to other prompts.
+    if config.prompted:
+        statistics = train if method in ("hide", "naive") else 0
+        return plain + training + statistics + test * PROMPTS_PER_TEST_IMAGE
+    if method in ("l2p", "dualprompt", "coda"):
+        queries = train * config.epochs if config.query == "augmented" else 0
+        extra = config.top_k * config.prompt_length if method == "l2p" else 0
+        return plain + queries + (training + retesting) * (1 + extra / _tokens(config))
+    return {
+        "ranpac": training / config.tasks + train + test,
+        "slca": training + train + retesting,
+        "finetune": training + retesting,
+        "joint": training + test,
+    }.get(method, plain)
+
+
 def _image_counts(config: Config) -> tuple[int, int]:
-    if config.data == "cifar100":
-        train, test = config.train_per_class or 500, config.test_per_class or 100
-        return 100 * min(train, 500), 100 * min(test, 100)
-    stream = load_stream(config)
-    return len(stream.train), len(stream.test)
+    parts = sources.parts(config.data)
+    if parts[0] not in sources.SOURCES:
+        stream = load_stream(config)
+        return len(stream.train), len(stream.test)
+    train = test = 0.0
+    for source in map(sources.SOURCES.__getitem__, parts):
+        limit = (config.classes_per_task or math.inf) * config.tasks / len(parts)
+        classes = min(source.classes, limit)
+        train += classes * min(source.train / source.classes, config.train_per_class or math.inf)
+        test += classes * min(source.test / source.classes, config.test_per_class or math.inf)
+    return round(train), round(test)
+
+
+def _tokens(config: Config) -> int:
+    return (config.image_size // _shape(config)[2]) ** 2 + 1
 
 
 def _shape(config: Config) -> tuple[int, int, int]:

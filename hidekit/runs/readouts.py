@@ -6,7 +6,8 @@ from typing import Any, TypeVar, get_args
 
 from hidekit import progress
 from hidekit.config import Config, Statistics
-from hidekit.methods.hide import HiDe, predict, remember
+from hidekit.methods.hide import HiDe, remember
+from hidekit.methods.sprompt import predict
 from hidekit.readout.fit import Memory, Readout, fit_head, fit_router
 from hidekit.runs.record import results, score
 from hidekit.runs.run import Run

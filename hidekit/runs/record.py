@@ -54,10 +54,13 @@ def describe(records: Sequence[Record]) -> str:
 
     seeds = len({record["config"]["seed"] for record in records})
     split = " (validation images)" if each("{split}") == "validation" else ""
+    methods = {record["config"]["method"] for record in records}
+    cut = {len(r["classes"]) for r in records if r["config"].get("classes_per_task")}
+    classes = f", cut to {' or '.join(map(str, sorted(cut)))} classes" if cut else ""
     parts = [
-        each("{method}"),
+        each("{method}") if len(methods) <= 4 else f"{len(methods)} methods",
         each("{scale}") + " scale",
-        each("{data}") + split,
+        each("{data}") + classes + split,
         each("{backbone} at {image_size} px"),
         f"{seeds} seeds" if seeds > 1 else "1 seed",
     ]

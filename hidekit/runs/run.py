@@ -21,7 +21,7 @@ from hidekit.errors import HidekitError, listing
 from hidekit.files import runs_folder
 from hidekit.methods import METHODS
 from hidekit.methods.base import Method, Prediction
-from hidekit.methods.hide import HiDe
+from hidekit.methods.sprompt import SPrompt
 from hidekit.runs import store
 from hidekit.runs.engine import BANK, Job
 from hidekit.runs.record import describe
@@ -81,7 +81,7 @@ class Run:
     def fill_bank(self) -> None:
         """Keep each test image's feature under every prompt: then no readout needs the backbone."""
         model, stream = self._model, self._stream
-        prompts = model.prompts if isinstance(model, HiDe) else []
+        prompts = model.prompts if isinstance(model, SPrompt) else []
         bank, train, test = model.bank, stream.train, stream.test
         with progress.job(sum(bank.missing(test.images, prompt) for prompt in prompts)):
             bank.uninstructed(train.images + test.images)

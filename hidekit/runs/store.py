@@ -80,7 +80,7 @@ def _check_format(file: Path, version: int) -> None:
 def portable(record: Record) -> Record:
     """The record as others should see it: with paths cut down to their last name."""
     config = dict(record["config"])
-    for key in ("data", "backbone"):
-        if Path(config[key]).is_absolute():
+    for key in ("data", "backbone", "train_list", "test_list"):
+        if Path(config.get(key) or "").is_absolute():
             config[key] = Path(config[key]).name
     return {key: value for key, value in record.items() if key != "run_dir"} | {"config": config}

@@ -4,7 +4,7 @@ A difference counts when its mean exceeds twice the standard error of an accurac
 images, and every seed agrees on its sign.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from hidekit.figures.accuracy import Groups, all_records
 from hidekit.probes.hierarchy import CAUSES
 from hidekit.runs.store import Record
+from hidekit.study.grid import Cell
 
 
 def probed(groups: Groups, probe: str) -> pd.DataFrame:
@@ -27,7 +28,7 @@ def decompositions(groups: Groups) -> pd.DataFrame:
 def verdict(better: Sequence[Record], worse: Sequence[Record], metric: str = "faa") -> str:
     """Whether `better` does beat `worse`, seed for seed."""
     gains = [a[metric] - b[metric] for a, b in zip(better, worse, strict=True)]
-    gain, error = fmean(gains), _standard_error(better, metric)
+    gain, error = fmean(gains), standard_error(better, metric)
     if gain > 2 * error and min(gains) > 0:
         word = "**held**"
     elif gain < -2 * error and max(gains) < 0:
@@ -37,7 +38,7 @@ def verdict(better: Sequence[Record], worse: Sequence[Record], metric: str = "fa
     return f"{gain:+.1f} points, with a standard error of {error:.1f}: {word}"
 
 
-def _standard_error(records: Sequence[Record], metric: str = "faa") -> float:
+def standard_error(records: Sequence[Record], metric: str = "faa") -> float:
     right = fmean(record[metric] for record in records)
     return (right * (100 - right) / records[0]["n_test"]) ** 0.5
 
@@ -47,6 +48,18 @@ def _claims(groups: Groups, *claims: tuple[str, ...]) -> str:
     return "\n".join(
         f"- {wording}: {verdict(groups[better], groups[worse], *metric)}."
         for wording, better, worse, *metric in claims
+    )
+
+
+def in_each_place(finding: Callable[[Groups], str], found: Mapping[Cell, Sequence[Record]]) -> str:
+    """`finding`, for each data set and backbone."""
+    places: dict[str, dict[str, Sequence[Record]]] = {}
+    for cell, records in found.items():
+        places.setdefault(", ".join(cell.titled()[:2]), {})[cell.row] = records
+    return "\n".join(
+        f"- {place}: {line.removeprefix('- ')}"
+        for place, groups in places.items()
+        for line in finding(groups).splitlines()
     )
 
 
@@ -97,7 +110,7 @@ def table4(groups: Groups) -> str:
 def table7(groups: Groups) -> str:
     full, lines = groups["covariance"], []
     for kind in ("variance", "centroids"):
-        change, error = groups[kind][0]["faa"] - full[0]["faa"], _standard_error(full)
+        change, error = groups[kind][0]["faa"] - full[0]["faa"], standard_error(full)
         unclear = "too close to tell" if change >= -2 * error else "did not hold"
         word = "held" if change >= -error else unclear
         lines.append(

@@ -11,7 +11,7 @@ import pandas as pd
 from hidekit.config import Config, configure
 from hidekit.errors import HidekitError, check_choice
 from hidekit.figures import text
-from hidekit.figures.accuracy import Groups, all_records
+from hidekit.figures.accuracy import all_records
 from hidekit.figures.canvas import Plot
 from hidekit.figures.saving import export
 from hidekit.figures.tables import Table
@@ -20,7 +20,13 @@ from hidekit.runs import store
 from hidekit.runs.estimate import estimate_seconds
 from hidekit.runs.record import describe
 from hidekit.runs.run import run
-from hidekit.study.experiments import EXPERIMENTS, PROBES
+from hidekit.study.ablations import ABLATIONS
+from hidekit.study.baselines import BASELINES
+from hidekit.study.experiment import PROBES, Found
+from hidekit.study.grid import Grid, Variant
+
+EXPERIMENTS = ABLATIONS | BASELINES
+Index = dict[str, list[store.Record]]
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Study:
     """The paper's figures and tables at one scale, with `settings` changed in every run.
 
     Records come from the runs under `out` and, unless `fresh`, from those shipped with hidekit.
+    A small scale runs only the cells of a table that a CPU can afford, unless `whole_grid`.
     """
 
     names = tuple(EXPERIMENTS)
@@ -50,25 +57,34 @@ class Study:
         *,
         out: str | Path | None = None,
         fresh: bool = False,
+        whole_grid: bool = False,
         **settings: Any,
     ) -> None:
         self._base = configure(scale, **settings)
         self.scale: str = self._base.scale
         self._settings, self._out, self._fresh = settings, runs_folder(out), fresh
-        self._seeds = range(self._base.seed, self._base.seed + (1 if self.scale == "demo" else 3))
+        self._grid, self._whole_grid = Grid(self._base, frozenset(settings)), whole_grid
+
+    def __repr__(self) -> str:
+        given = self._settings | ({} if self._out == runs_folder() else {"out": str(self._out)})
+        given |= {"fresh": True} if self._fresh else {}
+        given = {key: str(v) if isinstance(v, Path) else v for key, v in given.items()}
+        arguments = [repr(self.scale), *(f"{key}={value!r}" for key, value in given.items())]
+        return f"hidekit.study.Study({', '.join(arguments)})"
 
     def plan(self, *names: str) -> pd.DataFrame:
         """The runs that `names` (by default, all) still need, each with an estimate in seconds."""
         stored = [Config(**record["config"]) for _, record in store.records_in(self._out)]
+        trainings, banks = {c.training_key() for c in stored}, set(map(_features, stored))
         rows = []
         for config, probes in self._missing(names):
-            trained = any(other.training_key() == config.training_key() for other in stored)
-            features = any(_same_features(other, config) for other in stored)
-            work = "training" if config.prompted and not trained else "readout"
-            seconds = estimate_seconds(config, trained=trained, features=features)
+            trained = config.training_key() in trainings
+            work = "training" if config.trains and not trained else "readout"
+            seconds = estimate_seconds(config, trained=trained, features=_features(config) in banks)
             changes = " ".join(f"{key}={value}" for key, value in config.changes().items())
             rows.append((changes, " + ".join([work, *probes]), seconds))
-            stored.append(config)
+            trainings.add(config.training_key())
+            banks.add(_features(config))
         return pd.DataFrame(rows, columns=["run", "work", "seconds"])
 
     def reproduce(self, *names: str) -> None:
@@ -88,8 +104,11 @@ class Study:
         self.reproduce(*names)
         index = self._index()
         sections: dict[str, list[str]] = {}
-        for name in names or self.names:
+        for name in self._chosen(names):
             groups = self._groups(name, index)
+            if not any(groups.values()):
+                sections.setdefault(f"Not run at {self.scale} scale", []).append(f"- `{name}`")
+                continue
             lines = EXPERIMENTS[name].finding(groups).splitlines()
             sections.setdefault(text.markdown(describe(all_records(groups))), []).extend(lines)
         parts = [f"*{of}*\n\n" + "\n".join(dict.fromkeys(rows)) for of, rows in sections.items()]
@@ -102,9 +121,9 @@ class Study:
         """
         changed = f"-{digest(self._base.key())[:6]}" if self._settings else ""
         index, files = self._index(), []
-        for name in names or self.names:
+        for name in self._chosen(names):
             groups, experiment = self._groups(name, index), EXPERIMENTS[name]
-            if (any if experiment.table else all)(groups.values()):
+            if (any if experiment.partial else all)(groups.values()):
                 path = Path(folder or figures_folder()) / f"{name}-{self.scale}{changed}"
                 files += export(experiment.draw(groups), path, **options)
             elif names:
@@ -113,47 +132,60 @@ class Study:
                 )
         return files
 
+    def records(self, *names: str) -> list[store.Record]:
+        """The records that `names` (by default, all) have so far. Nothing is run."""
+        index = self._index()
+        found = (r for name in self._chosen(names) for r in all_records(self._groups(name, index)))
+        return list({id(record): record for record in found}.values())
+
     def save_records(self, folder: str | Path) -> None:
         """Copy the study's records to `folder`, without local paths, as `data/records` has them."""
-        index = self._index()
-        for name in self.names:
-            for record in all_records(self._groups(name, index)):
-                store.write_record(Path(folder) / f"{record['id']}.json", store.portable(record))
+        for record in self.records():
+            store.write_record(Path(folder) / f"{record['id']}.json", store.portable(record))
 
-    def _configs(self, name: str) -> Iterator[tuple[str, Config]]:
+    def _chosen(self, names: Sequence[str]) -> list[str]:
+        return list(
+            names or (name for name in self.names if self.scale in EXPERIMENTS[name].scales)
+        )
+
+    def _configs(self, name: str) -> Iterator[tuple[Any, Config, Variant]]:
         check_choice("figure or table", name, self.names)
-        experiment = EXPERIMENTS[name]
-        for seed in self._seeds if experiment.every_seed else self._seeds[:1]:
-            for label, change in experiment.variants.items():
-                yield label, configure(self.scale, **{**self._settings, **change, "seed": seed})
+        if self.scale not in (scales := EXPERIMENTS[name].scales):
+            raise HidekitError(f"{name} exists only at {' and '.join(scales)} scale.")
+        variants = EXPERIMENTS[name].variants(self._grid)
+        for turn in range(max(variant.seeds for variant in variants.values())):
+            for label, variant in variants.items():
+                settings = {**self._settings, **variant.changes, "seed": self._base.seed + turn}
+                if turn < variant.seeds:
+                    yield label, configure(self.scale, **settings), variant
 
-    def _index(self) -> dict[str, list[store.Record]]:
+    def _index(self) -> Index:
         """Every record by its configuration, the user's own first and the newest of those first."""
         own = sorted(store.records_in(self._out), key=lambda run: -_modified(run[0]))
         records = [record for _, record in own]
         if not self._fresh:
             records += map(store.read_record, sorted((shipped("data") / "records").glob("*.json")))
-        index: dict[str, list[store.Record]] = {}
+        index: Index = {}
         for record in records:
             config = Config(**record["config"])
             if self._base.precision in ("auto", record["precision"]):
                 index.setdefault(config.key(), []).append(record)
         return index
 
-    def _groups(self, name: str, index: dict[str, list[store.Record]]) -> Groups:
-        groups: dict[str, list[store.Record]] = {}
-        for label, config in self._configs(name):
-            found = _with_probes(index.get(config.key(), []), EXPERIMENTS[name].probes)
+    def _groups(self, name: str, index: Index) -> Found:
+        groups: dict[Any, list[store.Record]] = {}
+        for label, config, variant in self._configs(name):
+            found = _with_probes(index.get(config.key(), []), variant.probes)
             groups.setdefault(label, []).extend(found[:1])
         return groups
 
     def _missing(self, names: Sequence[str]) -> list[tuple[Config, list[str]]]:
         index = self._index()
         missing: dict[str, tuple[Config, list[str]]] = {}
-        for name in dict.fromkeys(names or self.names):
-            for _, config in self._configs(name):
-                probes = EXPERIMENTS[name].probes
-                if not _with_probes(index.get(config.key(), []), probes):
+        for name in self._chosen(names):
+            for _, config, (_, probes, _, needed) in self._configs(name):
+                found = _with_probes(index.get(config.key(), []), probes)
+                if (needed or self._whole_grid) and not found:
                     missing.setdefault(config.key(), (config, []))[1].extend(probes)
         return [(config, list(dict.fromkeys(probes))) for config, probes in missing.values()]
 
@@ -166,8 +198,8 @@ def _modified(folder: Path) -> float:
     return (folder / store.RECORD).stat().st_mtime
 
 
-def _same_features(one: Config, other: Config) -> bool:
-    return all(getattr(one, k) == getattr(other, k) for k in ("data", "backbone", "image_size"))
+def _features(config: Config) -> tuple[str, str, int]:
+    return config.data, config.backbone, config.image_size
 
 
 def _store_probe(folder: Path, name: str, table: pd.DataFrame) -> None:

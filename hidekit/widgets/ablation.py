@@ -12,8 +12,8 @@ import ipywidgets as ui
 from hidekit import config as presets
 from hidekit import metrics, progress
 from hidekit.config import Config, configure
+from hidekit.errors import HidekitError
 from hidekit.figures.accuracy import overview
-from hidekit.probes.access import view
 from hidekit.runs import store
 from hidekit.runs.estimate import estimate_seconds, in_words
 from hidekit.runs.readouts import Readouts
@@ -33,6 +33,7 @@ from hidekit.widgets.base import (
     toggle,
 )
 
+_ABLATED = ("hide", "naive")
 _SWITCHES = {"tii": ("router", "keys"), "tap": ("head", "trained")}  # Its menu, and "off" there.
 _ROUTERS = {"learned keys": "keys", "TII": "tii", "closed form": "lda", "true task": "true"}
 _HEADS = {"as trained": "trained", "per task": "per-task", "TAP": "tap", "closed form": "lda"}
@@ -42,7 +43,11 @@ class AblationPanel(Panel):
     """Starts from `run`, which is also the pinned setting that differences are measured from."""
 
     def __init__(self, run: Run) -> None:
-        view(run)
+        if run.config.method not in _ABLATED:
+            raise HidekitError(
+                f"The ablation panel needs HiDe-Prompt's parts, and {run.config.method} has none; "
+                f"choose from: {', '.join(_ABLATED)}."
+            )
         config = self._start = run.config
         self._out, self._pinned = run.folder.parent, run.record
         self._readouts = {config.training_key(): Readouts(run)}
@@ -136,8 +141,9 @@ class AblationPanel(Panel):
         key = config.training_key()
         if key not in self._readouts:
             for folder, record in store.records_in(self._out):
+                stored = Config(**record["config"])
                 same = record["precision"] == self._pinned["precision"]
-                if same and Config(**record["config"]).training_key() == key:
+                if same and stored.method in _ABLATED and stored.training_key() == key:
                     self._readouts[key] = Readouts(load(folder))
                     break
         return self._readouts.get(key)

@@ -1,0 +1,121 @@
+"""Reading a backbone's tensors, under timm's names, from the formats that are published."""
+
+import argparse
+import math
+import pickle
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
+
+from hidekit.errors import HidekitError, listing
+
+State = dict[str, Tensor]
+
+_CONTAINERS = ("teacher", "state_dict", "model")  # iBOT-21K; iBOT-1K and MoCo; DeiT.
+_WRAPPERS = (
+    "backbone.",
+    "base_encoder.",
+)  # Where one is present, all else belongs to pre-training.
+_SCALAR = np.float64(0).__reduce__()[0]
+# Training checkpoints also hold their arguments and learning rates. These build only data.
+_PLAIN_DATA: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    np.dtypes.Float64DType,
+    _SCALAR,
+    (_SCALAR, "numpy.core.multiarray.scalar"),
+]
+_FROM_TRANSFORMERS = {
+    r"^(vit|dinov2)\.": "",
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^layernorm\.": "norm.",
+    r"^encoder\.layer\.": "blocks.",
+    r"\.layernorm_before\.": ".norm1.",
+    r"\.layernorm_after\.": ".norm2.",
+    r"\.attention\.attention\.": ".attn.",
+    r"\.attention\.output\.dense\.": ".attn.proj.",
+    r"\.intermediate\.dense\.": ".mlp.fc1.",
+    r"\.output\.dense\.": ".mlp.fc2.",
+    r"\.layer_scale(\d)\.lambda1": r".ls\1.gamma",
+}
+
+
+def read_state(file: Path) -> State:
+    """No format may run code."""
+    try:
+        if file.suffix == ".npz":
+            return _flax(file)
+        state = load_file(file) if file.suffix == ".safetensors" else _pytorch(file)
+    except (
+        SafetensorError,
+        pickle.UnpicklingError,
+        zipfile.BadZipFile,
+        RuntimeError,
+        EOFError,
+        LookupError,
+        AttributeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        lacking = f" ({error.args[0]})" if file.suffix == ".npz" else ""
+        raise HidekitError(
+            f"{file} is not an intact safetensors file, Flax .npz of a ViT{lacking}, "
+            "or PyTorch file of plain tensors."
+        ) from error
+    return _rename(state) if any("encoder.layer." in key for key in state) else state
+
+
+def _pytorch(file: Path) -> State:
+    with torch.serialization.safe_globals(_PLAIN_DATA):
+        saved = torch.load(file, map_location="cpu", weights_only=True)
+    saved = next((saved[name] for name in _CONTAINERS if name in saved), saved)
+    state = {key.removeprefix("module."): value for key, value in saved.items()}
+    for wrapper in _WRAPPERS:
+        if inner := {k.removeprefix(wrapper): v for k, v in state.items() if k.startswith(wrapper)}:
+            return inner
+    return state
+
+
+def _flax(file: Path) -> State:
+    """Google's format. timm converts it, given a model of the right shape."""
+    with np.load(file) as saved:
+        names = {name.removeprefix("opt/target/"): name for name in saved}
+        patch, _, _, width = saved[names["embedding/kernel"]].shape
+        positions = saved[names["Transformer/posembed_input/pos_embedding"]].shape[1]
+        hidden = len(saved[names["Transformer/encoderblock_0/MlpBlock_3/Dense_0/bias"]])
+    vit = VisionTransformer(
+        img_size=patch * math.isqrt(positions - 1),
+        patch_size=patch,
+        num_classes=0,
+        embed_dim=width,
+        depth=len(set(re.findall(r"encoderblock_\d+", " ".join(names)))),
+        num_heads=1,  # It does not affect the tensors' shapes.
+        mlp_ratio=hidden / width,
+    )
+    vit.load_pretrained(str(file))
+    return vit.state_dict()
+
+
+def _rename(state: State) -> State:
+    """timm's names for transformers' tensors, with query, key and value fused."""
+    renamed = {}
+    for key, value in state.items():
+        for pattern, replacement in _FROM_TRANSFORMERS.items():
+            key = re.sub(pattern, replacement, key)
+        renamed[key] = value
+    for query in [key for key in renamed if ".attn.query." in key]:
+        parts = [query.replace("query", part) for part in ("query", "key", "value")]
+        if missing := [part for part in parts if part not in renamed]:
+            raise HidekitError(f"The checkpoint lacks {listing(missing)}.")
+        renamed[query.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
+    return renamed

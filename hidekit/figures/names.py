@@ -1,0 +1,53 @@
+"""Methods, backbones and data sets as papers spell them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+TITLES = {
+    "hide": "HiDe-Prompt",
+    "naive": "Naive",
+    "l2p": "L2P",
+    "dualprompt": "DualPrompt",
+    "sprompt": "S-Prompt",
+    "sprompt++": "S-Prompt++",
+    "coda": "CODA-Prompt",
+    "ncm": "Nearest mean",
+    "lda": "Discriminant",
+    "ranpac": "RanPAC",
+    "ranpac-frozen": "RanPAC, frozen",
+    "slca": "SLCA",
+    "finetune": "Fine-tuning (new logits)",
+    "joint": "Joint training",
+    "dinov2-small": "DINOv2-S",
+    "sup-21k": "Sup-21K",
+    "sup-21k-1k": "Sup-21K+1K",
+    "ibot-21k": "iBOT-21K",
+    "ibot-1k": "iBOT-1K",
+    "dino-1k": "DINO-1K",
+    "moco-1k": "MoCo-1K",
+    "cifar100": "CIFAR-100",
+    "imagenet-r": "ImageNet-R",
+    "cub200": "CUB-200",
+    "five-datasets": "5-Datasets",
+}
+_ROUTERS = {"keys": "", "tii": "+TII", "lda": "+closed-form router", "true": "+true task"}
+_HEADS = {"trained": "", "tap": "+TAP", "lda": "+closed-form head", "per-task": "+per-task head"}
+
+
+def title(name: str) -> str:
+    return TITLES.get(name, name)
+
+
+def method_title(config: Mapping[str, Any]) -> str:
+    """A method's name. For HiDe-Prompt's variants, the components that are on, as in Table 3."""
+    method = config["method"]
+    if method == "finetune" and config["train_logits"] == "seen":
+        return "Fine-tuning (all logits)"
+    if method in ("sprompt", "sprompt++"):
+        name = title("sprompt" if config["head"] == "per-task" else "sprompt++")
+        return name + _ROUTERS[config["router"]]
+    if method not in ("hide", "naive"):
+        return title(method)
+    name = "Naive" if config["ensemble"] == "none" else "WTP"
+    name += _ROUTERS[config["router"]] + _HEADS[config["head"]] + "+CR" * (config["cr_weight"] > 0)
+    return "HiDe-Prompt" if name == "WTP+TII+TAP+CR" else name

@@ -1,0 +1,58 @@
+"""CODA-Prompt (Smith et al., 2023, arXiv:2211.13218).
+
+Each prompted block has components: a prefix P, a key K and an attention vector A. An image's prefix
+is Σ cos(q ⊙ A, K) · P. A task adds its own components and leaves the earlier ones fixed.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hidekit.data.stream import Task
+from hidekit.methods.base import State
+from hidekit.methods.pool import Instruction, Pool
+
+_PARTS = ("prompts", "keys", "attention")  # Each is [components, blocks, size].
+
+
+class Coda(Pool):
+    def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
+        config = self.config
+        each = config.pool_size // config.tasks
+        for name, size in zip(
+            _PARTS, (2 * config.prompt_length * width, width, width), strict=True
+        ):
+            new = torch.randn(each, config.prompt_blocks, size, generator=random)
+            self.append(name, orthonormal(new, self.kept.get(name, new[:0])))
+        return dict.fromkeys(_PARTS, task.index * each)
+
+    def instruct(self, pool: State, queries: Tensor, training: bool) -> Instruction:
+        mixed = torch.einsum("imb,mbs->ibs", self.select(pool, queries), pool["prompts"])
+        prefix = mixed.unflatten(2, (2, self.config.prompt_length, -1))
+        if not (training and self.config.orthogonality):
+            return Instruction(prefix)
+        overlaps = sum(overlap(pool[name]) for name in _PARTS)
+        return Instruction(prefix, penalty=self.config.orthogonality * overlaps)
+
+    def select(self, pool: State, queries: Tensor) -> Tensor:
+        """cos(q ⊙ A, K) as [images, components, blocks], without forming every q ⊙ A."""
+        attention, keys = pool["attention"], F.normalize(pool["keys"], dim=2)
+        products = torch.einsum("id,mbd->imb", queries, attention * keys)
+        squares = torch.einsum("id,mbd->imb", queries.square(), attention.square())
+        return products * squares.clamp(min=1e-24).rsqrt()
+
+
+def orthonormal(new: Tensor, old: Tensor) -> Tensor:
+    """In each block, unit rows from `new` at right angles to each other and to all of `old`.
+
+    Rows beyond the number of dimensions cannot be, and are only scaled.
+    """
+    columns = torch.cat([old, new]).permute(1, 2, 0).double()
+    rows = torch.linalg.qr(columns).Q.permute(2, 0, 1)[len(old) :].float()
+    return torch.cat([rows, F.normalize(new[len(rows) :], dim=2)])
+
+
+def overlap(rows: Tensor) -> Tensor:
+    """mean((BBᵀ - I)²), summed over the blocks."""
+    gram = torch.einsum("mbs,nbs->bmn", rows, rows)
+    return (gram - torch.eye(len(rows), device=rows.device)).square().mean((1, 2)).sum()

@@ -1,0 +1,98 @@
+"""The recipes: what a scale sets, and what a method, a data set or a backbone then changes."""
+
+from typing import Any
+
+from hidekit.data import sources
+
+Settings = dict[str, Any]
+
+_SMALL = {
+    "backbone": "dinov2-small",
+    "normalise": "native",
+    "lr": 0.03,
+    "head_lr": 0.001,
+    "schedule": "cosine",
+    "crop": 0.75,
+    "epochs": 2,
+    "batch_size": 10,
+    "align_samples": 8,
+    "query": "plain",
+}
+SCALES: dict[str, Settings] = {
+    "demo": _SMALL
+    | {"data": "digits", "tasks": 5, "train_per_class": 40, "test_per_class": 20}
+    | {"image_size": 56, "align_steps": 600, "align_lr": 0.1},
+    "laptop": _SMALL
+    | {"train_per_class": 50, "test_per_class": 20}
+    | {"image_size": 84, "keep_patches": 0.5, "align_steps": 60, "align_lr": 0.4},
+    "paper": {},
+}
+
+_NAIVE = {"ensemble": "none", "cr_weight": 0, "router": "keys", "head": "trained"}
+_EVERY_SCALE: dict[str, Settings] = {
+    "naive": _NAIVE,
+    "sprompt": _NAIVE | {"head": "per-task"},
+    "sprompt++": _NAIVE,
+    "l2p": {"key_weight": 0.1},
+    "coda": {"pool_size": 100, "prompt_length": 4},
+    "slca": {"align_lr": 0.01},
+}
+_PUBLISHED: dict[str, Settings] = {
+    "dualprompt": {"prompt_length": 20},
+    "sprompt": {"prompt_length": 20},
+    "sprompt++": {"prompt_length": 20},
+    "coda": {"lr": 0.001, "head_lr": 0.001, "schedule": "quarter-cosine"},
+    "ranpac": {"lr": 0.01, "head_lr": 0.01, "schedule": "cosine", "batch_size": 48, "epochs": 20},
+    "slca": {"lr": 1e-4, "head_lr": 0.01, "schedule": "step"},
+    "finetune": {"lr": 0.001, "head_lr": 0.001, "epochs": 20},
+    "joint": {"lr": 1e-4, "head_lr": 0.01, "epochs": 30},
+}
+_TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning` table.
+    "l2p": {"lr": 0.01, "pool_size": 10, "top_k": 4},
+    "dualprompt": {"lr": 0.01},
+    "coda": {"lr": 0.003},
+    "ranpac": {"lr": 0.01, "head_lr": 0.01},
+    "slca": {"lr": 1e-4},
+    "finetune": {"lr": 1e-4},
+    "joint": {"lr": 1e-4},
+}
+_SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}
+_ANY_PATCH_SIZE = 112  # Patches of 8, 14 and 16 pixels all divide it.
+# A pass costs seven of DINOv2-S's, and the features that the head reads are a tenth as long.
+_LAPTOP_SUP_21K = {"epochs": 1, "head_lr": 0.01}
+_CHARACTERS = {"digits", "mnist", "notmnist", "svhn"}
+
+
+def adjustments(given: Settings) -> Settings:
+    """What the method, data, backbone and `prompt_blocks` change in the scale's preset."""
+    scale, method, data, backbone = (given[key] for key in ("scale", "method", "data", "backbone"))
+    preset: Settings = dict(_EVERY_SCALE.get(method, {}))
+    parts = sources.parts(data)
+    if scale == "paper":
+        preset |= _benchmark(method, data, backbone) | _PUBLISHED.get(method, {})
+    else:
+        preset |= _TUNED.get(method, {})
+        if backbone != _SMALL["backbone"]:
+            preset["image_size"] = _SIZES.get((scale, backbone), _ANY_PATCH_SIZE)
+        if (scale, backbone) == ("laptop", "sup-21k"):
+            preset |= _LAPTOP_SUP_21K
+    if sources.is_users_own(data):
+        preset |= {"train_per_class": None, "test_per_class": None}
+    if method == "dualprompt":
+        preset["shared_blocks"] = min(2, given["prompt_blocks"] - 1)
+    if len(parts) > 1:
+        preset["tasks"] = len(parts)
+    # A mirrored digit is no digit, though the published 5-Datasets runs mirror everything.
+    preset["flip"] = (scale, data) == ("paper", "five-datasets") or _CHARACTERS.isdisjoint(parts)
+    return preset
+
+
+def _benchmark(method: str, data: str, backbone: str) -> Settings:
+    """Appendix C of the HiDe-Prompt paper, and what each method's code varies by data set."""
+    if data == "five-datasets":
+        keys = {"key_weight": 0.5} if method == "dualprompt" else {}
+        return {"epochs": 40 if backbone.startswith("sup-") else 20} | keys
+    if data in ("imagenet-r", "cub200"):
+        longer = {"prompt_length": 20} if method in ("hide", "naive") else {}
+        return {"epochs": 50, "decay_at": 0.8} | longer
+    return {"epochs": 10} if method == "l2p" else {}
