@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from hidekit.backbone.loading import load_vit
 from hidekit.bank import Bank
 from hidekit.config import Config, configure
+from hidekit.hardware import generator
+from hidekit.methods.trainer import Batch
 from hidekit.methods.wtp import WithinTask
 
 TASKS, CLASSES = 10, 10
@@ -92,7 +94,8 @@ def main(config: Config, repeats: int) -> None:
     router, head = (torch.randn(width, n, device=device) / width for n in (TASKS, TASKS * CLASSES))
 
     def step(model: WithinTask) -> Tensor:
-        loss = model.loss(pixels, labels)
+        tokens = bank.backbone.draw_tokens(len(pixels), model.config.keep_patches, generator(0))
+        loss = model.loss(Batch(pixels, labels, torch.arange(len(pixels)), tokens))
         model.optimiser.step(loss)
         return loss.detach()
 

@@ -3,13 +3,11 @@
 import math
 import os
 import types
-from collections.abc import Collection
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
-from hidekit.backbone.weights import ALIASES, BACKBONES
-from hidekit.data import sources
+from hidekit.backbone.weights import ALIASES
 from hidekit.errors import HidekitError, check_choice
 from hidekit.files import digest
 from hidekit.presets import SCALES, adjustments
@@ -170,6 +168,8 @@ _READS = {
     "ranpac-frozen": ("projection",),
     "slca": ("align_lr",),
 }
+# Any other name gives way to a file or folder of that name.
+_NEVER_PATHS = ("digits", "cifar100", "dinov2-small", "sup-21k", "sup-21k-1k")
 
 
 def configure(scale: str | None = None, **settings: Any) -> Config:
@@ -182,11 +182,11 @@ def configure(scale: str | None = None, **settings: Any) -> Config:
     given["scale"] = scale
     given = asdict(Config(**given))
 
-    short = {repo: alias for alias, repo in ALIASES.items()}
-    given["backbone"] = _absolute(short.get(given["backbone"], given["backbone"]), BACKBONES)
-    given["data"] = _absolute(given["data"], sources.NAMES)
+    name: str = given["backbone"]
+    given["backbone"] = {repo: alias for alias, repo in ALIASES.items()}.get(name, name)
+    paths = "backbone", "data", "train_list", "test_list"
+    given |= {key: _absolute(given[key]) for key in paths if given[key]}
     given |= {key: value for key, value in adjustments(given).items() if key not in settings}
-    given |= {key: _absolute(given[key], ()) for key in ("train_list", "test_list") if given[key]}
     config = Config(**given)
     _check_together(config)
     return config
@@ -213,10 +213,10 @@ def _check_together(config: Config) -> None:
         )
 
 
-def _absolute(name: str, known: Collection[str]) -> str:
+def _absolute(name: str) -> str:
     """A path made absolute, so that a stored run works from any folder."""
     path = Path(name).expanduser()
-    return str(path.resolve()) if name not in known and path.exists() else name
+    return str(path.resolve()) if name not in _NEVER_PATHS and path.exists() else name
 
 
 def _convert(key: str, value: Any, kind: Any) -> Any:

@@ -1,3 +1,6 @@
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 from helpers import write_backbone, write_data
 from hypothesis import settings as hypothesis
@@ -62,3 +65,27 @@ def forbid_backbone(monkeypatch):
         raise AssertionError("the backbone ran")
 
     return lambda: monkeypatch.setattr(Backbone, "forward", refuse)
+
+
+@pytest.fixture
+def loopback():
+    """A server at `url` that offers `files` by path. With `cut_off`, it hangs up half way."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if (content := server.files.get(self.path)) is None:
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content[: len(content) // 2] if server.cut_off else content)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url, server.files, server.cut_off = (
+            f"http://127.0.0.1:{server.server_port}",
+            {},
+            False,
+        )
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()

@@ -11,11 +11,13 @@ from PIL import Image
 
 import hidekit
 from hidekit.data.folders import image_files
+from hidekit.data.images import Image as Handle
 from hidekit.methods import METHODS as CLASSES
 from hidekit.runs import store
 from hidekit.runs.engine import Job
 
 every_method = pytest.mark.parametrize("method", METHODS)
+continual_methods = pytest.mark.parametrize("method", [m for m in METHODS if m != "joint"])
 
 
 def images_of(run):
@@ -55,14 +57,16 @@ def test_logits_ignore_batch_size_order_and_neighbours(trained, method):
     torch.testing.assert_close(run.logits([*noise, files[0]])[-1], alone[0], atol=1e-4, rtol=0)
 
 
-def test_half_precision_ignores_batch_size_and_stays_near_fp32(trained):
-    run, files = trained.vary(precision="bf16"), images_of(trained)[::6]
+@pytest.mark.parametrize("method", ["hide", "l2p", "dualprompt", "coda", "ranpac", "finetune"])
+def test_half_precision_ignores_batch_size_and_stays_near_fp32(trained, method):
+    full, files = trained.vary(method=method), images_of(trained)[::6]
+    run = full.vary(precision="bf16")
     assert run.record["precision"] == "bf16"
     assert torch.equal(run.logits(files, batch_size=1), run.logits(files[::-1], 7).flip(0))
-    assert run.faa == pytest.approx(trained.faa, abs=10)
+    assert run.faa == pytest.approx(full.faa, abs=10)
 
 
-@every_method
+@continual_methods
 def test_a_later_tasks_images_change_nothing_learned_before_it(tiny, tmp_path, states, method):
     data = shutil.copytree(tiny["data"], tmp_path / "data")
     settings = tiny | {"data": data, "method": method}
@@ -83,17 +87,18 @@ def test_earlier_prompts_never_change(tiny, states, ensemble):
     assert not torch.equal(states[-1]["learned.0.prompt"], states[-1]["learned.1.prompt"])
 
 
-@every_method
+@continual_methods
 def test_learning_a_task_reads_no_other_tasks_images(trained, tmp_path, monkeypatch, method):
     config = hidekit.config.configure(**trained.config.changes() | {"method": method})
     job, asked = Job(config, tmp_path), set()
-    features = job.bank._features
+    features, decode = job.bank._features, Handle.decode
 
     def spy(images, *rest):
         asked.update(image.key for image in images)
         return features(images, *rest)
 
     monkeypatch.setattr(job.bank, "_features", spy)
+    monkeypatch.setattr(Handle, "decode", lambda image: asked.add(image.key) or decode(image))
     learner = CLASSES[method](config, job.bank)
     for task in map(job.stream.task, range(3)):
         asked.clear()

@@ -3,10 +3,7 @@ import io
 import pickle
 import shutil
 import tarfile
-import threading
 import zipfile
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -152,20 +149,16 @@ def cifar_archive(extra=None):
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
-    """The file that a loopback server offers as CIFAR-100."""
+def served(tmp_path, loopback, monkeypatch):
+    """A copy of the file that the server offers as CIFAR-100."""
     file = tmp_path / "served.tar.gz"
-    file.write_bytes(cifar_archive())
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setattr(cifar, "URL", f"http://127.0.0.1:{server.server_port}/{file.name}")
-        monkeypatch.setattr(cifar, "MD5", hashlib.md5(file.read_bytes()).hexdigest())
-        yield file
-        server.shutdown()
+    file.write_bytes(loopback.files.setdefault("/cifar.tar.gz", cifar_archive()))
+    monkeypatch.setattr(cifar, "URL", f"{loopback.url}/cifar.tar.gz")
+    monkeypatch.setattr(cifar, "MD5", hashlib.md5(file.read_bytes()).hexdigest())
+    return file
 
 
-def test_cifar_is_the_same_downloaded_archived_or_unpacked(served, tmp_path):
+def test_cifar_is_the_same_downloaded_archived_or_unpacked(served, loopback, tmp_path):
     options = {"train_per_class": 2, "shuffle_classes": False}
     downloaded = stream("cifar100", **options)
     colours = [image.decode()[0, 0].tolist() for image in downloaded.train.images]
@@ -173,17 +166,18 @@ def test_cifar_is_the_same_downloaded_archived_or_unpacked(served, tmp_path):
     shutil.unpack_archive(served, tmp_path / "unpacked", filter="data")
     for path in (served, tmp_path / "unpacked", tmp_path / "unpacked" / "cifar-100-python"):
         assert content(stream(path, **options)) == content(downloaded)
-    served.unlink()
+    loopback.files.clear()
     assert content(stream("cifar100", **options)) == content(downloaded)
 
 
-def test_a_bad_download_is_not_kept_and_says_what_to_fetch(served, tmp_path):
+def test_a_bad_download_is_not_kept_and_says_what_to_fetch(served, loopback, tmp_path):
     served.write_bytes(served.read_bytes()[:200])
+    loopback.files["/cifar.tar.gz"] = served.read_bytes()
     with pytest.raises(HidekitError, match=r"checksum is wrong\. Fetch http.* and put it in"):
         stream("cifar100")
     with pytest.raises(HidekitError, match="not an intact copy"):
         stream(served)
-    served.unlink()
+    loopback.cut_off = True
     with pytest.raises(HidekitError, match="download failed"):
         stream("cifar100")
     assert not list((tmp_path / "downloads").iterdir())

@@ -97,3 +97,10 @@ def test_a_table_has_mean_deviation_and_the_best_in_bold():
     assert r"| \<b\>bold | not run | not run | 99.00 |" in markdown
     assert "'=1+1,60,,1," in csv
     assert "<td>&lt;b&gt;bold</td>" in table._repr_html_()
+
+
+def test_with_two_labels_the_best_is_marked_within_each_group():
+    rows = pd.DataFrame({"Backbone": list("aabb"), "Method": list("xyxy"), "FAA": [1, 2, 4, None]})
+    lines = figures.Table(rows, labels=2).markdown().splitlines()[2:]
+    cells = ["a | x | 1.00", "a | y | **2.00**", "b | x | **4.00**", "b | y | not run"]
+    assert lines == [f"| {cell} |" for cell in cells]

@@ -62,7 +62,7 @@ def server(tmp_path):
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
-        yield browser.new_page(viewport={"width": 1400, "height": 3000})
+        yield browser.new_page(viewport={"width": 1400, "height": 4800})
         browser.close()
 
 
@@ -72,7 +72,9 @@ def test_the_widgets_in_jupyterlab(tiny, tmp_path, server, page):
     assert f"{without_tap.faa:.2f}" != f"{run.faa:.2f}"
     names = "AblationPanel", "EmbeddingExplorer", "ImageInspector"
     cells = [f"import hidekit\nrun = hidekit.run(**{tiny})"]
-    cells += [f"hidekit.widgets.{name}(run)" for name in names] + [COUNT]
+    cells += [f"hidekit.widgets.{name}(run)" for name in names]
+    cells.append("coda = run.vary(method='coda')\nhidekit.widgets.OldPromptAttention(coda)")
+    cells += ["hidekit.widgets.MethodComparison([run, coda])", COUNT]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     notebook = nbformat.v4.new_notebook(metadata=kernel)
     notebook.cells = list(map(nbformat.v4.new_code_cell, cells))
@@ -116,12 +118,20 @@ def test_the_widgets_in_jupyterlab(tiny, tmp_path, server, page):
     inspector.get_by_role("button", name="Next").click()
     expect(inspector).to_contain_text(f"Image {mistakes[1]} is")
 
-    for index in (1, 2, 3):
+    old = page.locator(".hidekit-old-prompts")
+    old.get_by_label("Block").select_option(label="2")
+    expect(old).to_contain_text("block=2")
+
+    comparison = page.locator(".hidekit-comparison")
+    comparison.get_by_label("Methods").select_option(label="CODA-Prompt")
+    expect(comparison).to_contain_text(f"with vit, at {run.vary(method='coda').faa:.2f}")
+
+    for index in range(1, 6):
         cell = page.locator(".jp-Cell").nth(index)
         expect(cell.locator(".jp-OutputArea-child")).to_have_count(1)
         expect(cell.locator("img")).to_have_count(1)
         expect(cell.locator("img")).to_have_js_property("naturalWidth", 1100)
     count.locator(".cm-content").click()
     page.keyboard.press("Control+Enter")
-    expect(count.locator(".jp-InputPrompt")).to_have_text("[6]:")
+    expect(count.locator(".jp-InputPrompt")).to_have_text("[8]:")
     expect(count.locator(".jp-OutputArea-output")).to_have_text("figures: 0 0")

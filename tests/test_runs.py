@@ -7,12 +7,12 @@ from itertools import product
 
 import pytest
 import torch
-from helpers import ROOT, python, write_backbone, write_class
+from helpers import METHODS, ROOT, python, write_backbone, write_class
 
 import hidekit
 from hidekit import HidekitError, progress
 from hidekit.config import Config, configure
-from hidekit.methods import hide, losses
+from hidekit.methods import losses, sprompt
 from hidekit.runs import store
 from hidekit.runs.readouts import Readouts
 
@@ -32,13 +32,13 @@ with progress.listening(kill):
 
 @pytest.fixture
 def tasks_trained(monkeypatch):
-    indices, learn = [], hide.learn_task
+    indices, learn = [], sprompt.learn_task
 
     def spy(config, bank, task, past):
         indices.append(task.index)
         return learn(config, bank, task, past)
 
-    monkeypatch.setattr(hide, "learn_task", spy)
+    monkeypatch.setattr(sprompt, "learn_task", spy)
     return indices
 
 
@@ -60,7 +60,7 @@ def test_a_killed_run_resumes_at_its_last_task_with_the_same_numbers(
     assert tasks_trained == [2]
 
 
-@pytest.mark.parametrize("method", ["naive", "ncm", "lda", "ranpac-frozen"])
+@pytest.mark.parametrize("method", METHODS)
 def test_every_method_resumes_without_its_bank(tiny, trained, tmp_path, monkeypatch, method):
     write = store.write_model
 

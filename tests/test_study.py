@@ -1,10 +1,13 @@
 import json
 from statistics import fmean, stdev
 
+import numpy as np
 import pytest
-from helpers import ROOT, SHARED, needs_shared
+from helpers import METHODS, ROOT, SHARED, needs_shared
 
+import hidekit
 from hidekit import HidekitError
+from hidekit.config import configure
 from hidekit.runs.engine import Job
 from hidekit.study import Study, published
 from hidekit.study.findings import verdict
@@ -20,10 +23,11 @@ def test_the_committed_figures_are_those_of_the_committed_records(no_runs, tmp_p
     study = Study("laptop")
     assert study.plan().empty
     files = study.export()
-    assert {file.name.split("-laptop")[0] for file in files} == set(study.names)
+    assert {file.name for file in files} == {file.name for file in ROOT.glob("figures/*-laptop.*")}
+    not_drawn = set(study.names) - {file.name.split("-laptop")[0] for file in files}
+    assert not_drawn == {"table2", "table8", "table3-grid", "table4-grid", "table7-grid"}
     for file in files:
         committed = ROOT / "figures" / file.name
-        assert committed.is_file()
         if file.suffix in (".csv", ".tex", ".md", ".json"):
             assert file.read_bytes() == committed.read_bytes(), "run: hidekit figures"
 
@@ -53,6 +57,58 @@ def test_a_missing_run_is_shown_as_not_run(tiny, tmp_path):
     study.save_records("records")
     (file,) = (tmp_path / "records").iterdir()
     assert json.loads(file.read_text())["config"]["backbone"] == "vit"
+
+
+def test_the_plan_at_paper_scale_has_every_cell_of_the_papers_tables(no_runs):
+    runs = [dict(p.split("=") for p in run.split()) for run in Study("paper").plan()["run"]]
+    planned = {configure(**settings).key() for settings in runs}
+    cells = published().query("paper == 'hide' and table in ['1', '2', '8']")
+    assert cells.groupby(["benchmark", "backbone", "method"]).ngroups == 50 + 25 + 10
+    for data, backbone, method in cells[["benchmark", "backbone", "method"]].to_numpy():
+        for seed in range(3):
+            config = configure("paper", data=data, backbone=backbone, method=method, seed=seed)
+            assert config.key() in planned
+    rates = {(r.get("lr"), r.get("schedule")) for r in runs if r.get("method") == "coda"}
+    assert rates == {(None, None), (None, "constant"), ("0.005", "constant")}
+
+
+@pytest.mark.parametrize("name", [*"12568", "3-grid", "4-grid", "7-grid"])
+def test_a_published_value_stands_beside_ours_and_never_in_its_place(no_runs, monkeypatch, name):
+    monkeypatch.setattr(Study, "reproduce", lambda *_: None)
+    table = Study("paper").show(f"table{name}")
+    theirs = table.data.filter(regex="paper|report|reproduced").to_numpy().ravel()
+    rows = published().query(f"paper == 'hide' and table == '{name[0]}' and metric == 'faa'")
+    assert sorted(theirs[~np.isnan(theirs)]) == sorted(rows["value"])
+    assert table.markdown().count("not run") == table.mean.size
+
+
+def test_a_small_scale_runs_the_rest_of_the_grid_only_if_asked(no_runs):
+    assert Study("laptop").plan("table8").empty
+    assert len(Study("laptop", whole_grid=True).plan("table8")) == 10
+    assert "Not run at laptop scale" in Study("laptop").findings("table8").text
+    with pytest.raises(HidekitError, match="only at laptop scale"):
+        Study("demo").plan("tuning")
+
+
+def test_each_laptop_rate_is_the_best_of_three_on_validation_images(no_runs):
+    tried = {}
+    for record in Study("laptop").records("tuning"):
+        assert record["config"]["split"] == "validation"
+        tried.setdefault(record["config"]["method"], {})[record["config"]["lr"]] = record["faa"]
+    trained = {method for method in METHODS if configure(method=method).trains}
+    assert set(tried) == trained - {"naive", "sprompt"}  # They train as sprompt++ does.
+    for method, faa in tried.items():
+        assert len(faa) == 3
+        assert faa[configure("laptop", method=method).lr] >= max(faa.values()) - 1
+
+
+def test_the_comparisons_run_on_a_users_own_data(tiny):
+    study, names = Study(**tiny), ("fig2", "table1", "table6", "old-prompts", "leakage")
+    assert "one head beats a head for each task" in study.findings(*names).text
+    table = study.show("table1")
+    coda = hidekit.run(**tiny, method="coda")
+    assert table.mean.loc[("vit", "CODA-Prompt"), "FAA"] == coda.faa
+    assert set(study.show("fig2").data["panel"]) == set("acde")
 
 
 @pytest.mark.parametrize(

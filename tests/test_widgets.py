@@ -8,9 +8,20 @@ from PIL import Image
 
 import hidekit
 from hidekit import probes, widgets
-from hidekit.methods import hide
+from hidekit.methods import sprompt
 
-EVERY = [widgets.AblationPanel, widgets.EmbeddingExplorer, widgets.ImageInspector]
+
+def old_prompts(run):
+    return widgets.OldPromptAttention(run.vary(method="coda"))
+
+
+def compared_runs(run):
+    return widgets.MethodComparison([run, run.vary(method="l2p"), run.vary(method="ncm")])
+
+
+def compared_study(run):
+    run.vary(method="ncm")
+    return widgets.MethodComparison(hidekit.study.Study(**run.config.changes()))
 
 
 def choose(widget, **values):
@@ -105,7 +116,7 @@ def test_a_setting_that_needs_training_says_so_and_trains_on_request(run, change
 
 
 def test_training_can_be_cancelled_and_taken_up_again(run, monkeypatch):
-    panel, learn, started = widgets.AblationPanel(run), hide.learn_task, []
+    panel, learn, started = widgets.AblationPanel(run), sprompt.learn_task, []
     reached, go_on = threading.Event(), threading.Event()
 
     def slowly(config, bank, task, past):
@@ -115,7 +126,7 @@ def test_training_can_be_cancelled_and_taken_up_again(run, monkeypatch):
             go_on.wait(60)
         return learn(config, bank, task, past)
 
-    monkeypatch.setattr(hide, "learn_task", slowly)
+    monkeypatch.setattr(sprompt, "learn_task", slowly)
     choose(panel, seed=2)
     training = panel.train()
     assert reached.wait(60)
@@ -165,7 +176,14 @@ def test_the_inspector_steps_through_only_the_mistakes(run):
 
 @pytest.mark.parametrize(
     ("kind", "change"),
-    list(zip(EVERY, [{"tap": False}, {"prompt": 2}, {"image": 30}], strict=True)),
+    [
+        (widgets.AblationPanel, {"tap": False}),
+        (widgets.EmbeddingExplorer, {"prompt": 2}),
+        (widgets.ImageInspector, {"image": 30}),
+        (old_prompts, {"block": 2}),
+        (compared_runs, {"method": ["L2P", "HiDe-Prompt"], "metric": "ffm"}),
+        (compared_study, {"metric": "caa"}),
+    ],
 )
 def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(run, tmp_path, kind, change):
     widget = kind(run)
@@ -182,3 +200,22 @@ def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(run, tmp_pa
     pictures = list((tmp_path / "figures").glob("*.png"))
     assert [Image.open(file).width for file in pictures] == [1650, 1650]
     assert not plt.get_fignums()
+
+
+def test_the_comparison_names_the_best_and_says_when_nothing_is_chosen(run):
+    widget = compared_runs(run)
+    assert f"at {max(r['faa'] for r in widget._records):.2f}" in widget._summary.value
+    choose(widget, method=[])
+    assert "No run has" in widget._message.value
+
+
+def test_old_prompt_attention_follows_the_chosen_runs_blocks(run):
+    deeper = run.vary(method="coda", prompt_blocks=3)
+    widget = widgets.OldPromptAttention({"three": deeper, "two": run.vary(method="coda")})
+    choose(widget, block=3)
+    share = probes.old_prompt_attention(deeper).query("block == 3 and task > 1")["share"].mean()
+    assert f"<b>{share:.2f}</b>" in widget._summary.value
+    choose(widget, run="two")
+    assert widget.controls["block"].value == "all"
+    with pytest.raises(hidekit.HidekitError, match="needs a run of coda"):
+        widgets.OldPromptAttention(run)

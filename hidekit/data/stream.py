@@ -185,7 +185,9 @@ def _join(config: Config, parts: list[str]) -> tuple[Classes, Classes, list[str]
             f"{config.data} has one task for each of its {len(parts)} data sets; "
             "leave tasks, first_task and the lists unset."
         )
-    train, test, sizes = {}, {}, []
+    train: Classes = {}
+    test: Classes = {}
+    sizes = []
     for part in parts:
         own_train, own_test = _read(config, part)
         names, (size,) = _order(config, own_train, 1, None)

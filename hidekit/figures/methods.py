@@ -88,8 +88,9 @@ def _backbone_bars(rows: pd.DataFrame, ax: Axes, most: float) -> dict[str, Artis
                     va="bottom",
                     size=5.5,
                 )
-    tilt = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if len(backbones) > 2 else {}
-    ax.set_xticks(range(len(backbones)), map(plain, backbones), fontsize=6, **tilt)
+    ax.set_xticks(range(len(backbones)), map(plain, backbones), fontsize=6)
+    for label in ax.get_xticklabels() if len(backbones) > 2 else []:
+        label.set(rotation=35, ha="right", rotation_mode="anchor")
     ax.set(xlim=(-0.5, len(backbones) - 0.5), ylim=(0, most))
     return bars
 
@@ -98,7 +99,8 @@ def study_plot(frame: pd.DataFrame, runs: Runs) -> Plot:
     """The paper's Fig. 2. `frame` has a `panel`, `measure`, `backbone`, `method` and `value`."""
     with new_plot(frame, runs, 3.7) as (plot, unused):
         unused.remove()
-        axes, entries = plot.subplot_mosaic("aaabbb;ccddee"), {}
+        axes = plot.subplot_mosaic("aaabbb;ccddee" if "b" in set(frame["panel"]) else "aaa;cde")
+        entries: dict[str, Artist] = {}
         for (letter, measure), rows in frame.groupby(["panel", "measure"]):
             entries |= _backbone_bars(rows, axes[letter], 1 if letter == "c" else 100)
             axes[letter].set_ylabel(plain(measure), fontsize=7)

@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from hidekit.errors import HidekitError, check_choice
-from hidekit.methods.hide import route
+from hidekit.methods.sprompt import route
 from hidekit.probes.access import features_by_task, index_of, view
 from hidekit.probes.arrays import as_array, as_features, check_same_length
 from hidekit.runs.run import Run

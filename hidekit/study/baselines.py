@@ -14,7 +14,7 @@ from hidekit.probes.pools import old_prompt_attention
 from hidekit.study import comparisons, tables
 from hidekit.study.experiment import Experiment, Found
 from hidekit.study.findings import probed
-from hidekit.study.grid import Cell, Grid, Variant, methods
+from hidekit.study.grid import Cell, Changes, Grid, Variant, methods
 
 BOTH = ("cifar100", "imagenet-r")
 _BASELINES = ("l2p", "dualprompt", "sprompt++", "coda")
@@ -90,13 +90,13 @@ def _tuning(grid: Grid) -> dict[tuple[str, float], Variant]:
 
 
 def _streams(grid: Grid) -> dict[str, Variant]:
-    streams: dict[str, dict[str, object]] = {"Like tasks": {}}
+    streams: dict[str, Changes] = {"Like tasks": {}}
     if grid.paper and "data" not in grid.fixed:
         streams = {"Unlike tasks": {"data": "five-datasets"}, **streams}
     elif grid.base.scale == "laptop" and "data" not in grid.fixed:
         three = {"tasks": 3, "classes_per_task": 10, "flip": False}
         unlike = {"data": "digits+fashion-mnist+cifar100"}
-        streams = {"Unlike tasks": three | unlike, "Like tasks": dict(three)}
+        streams = {"Unlike tasks": {**three, **unlike}, "Like tasks": three}
     probes = ("component_attention",)
     return {name: Variant({"method": "coda", **own}, probes) for name, own in streams.items()}
 

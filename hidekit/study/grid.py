@@ -31,7 +31,8 @@ class Cell(NamedTuple):
     row: str
 
     def titled(self) -> "Cell":
-        return Cell(*(title(PurePath(name).name) for name in self[:2]), title(self.row))
+        data, backbone = (title(PurePath(name).name) for name in self[:2])
+        return Cell(data, backbone, title(self.row))
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,8 @@ def _grid(
 ) -> Table:
     """A row for each backbone and variant, and columns for each data set."""
     several = len({cell.data for cell in found}) > 1
-    rows, beside = [], {}
+    rows = []
+    beside: dict[tuple[str, str], dict[str, float | None]] = {}
     backbones = list(dict.fromkeys(cell.backbone for cell in found))
     for cell in sorted(found, key=lambda cell: backbones.index(cell.backbone)):
         data, backbone, row = cell.titled()
