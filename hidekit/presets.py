@@ -49,8 +49,10 @@ _PUBLISHED: dict[str, Settings] = {
 }
 _TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning` table.
     # Four tokens beside 36 patches: about the share that the published 25 have beside 196.
-    "l2p": {"lr": 0.03, "pool_size": 10, "top_k": 4, "prompt_length": 1},
+    "l2p": {"lr": 0.01, "pool_size": 10, "top_k": 4, "prompt_length": 1},
     "dualprompt": {"lr": 0.1},
+    "sprompt": {"lr": 0.1},
+    "sprompt++": {"lr": 0.1},
     "coda": {"lr": 0.003},
     "ranpac": {"lr": 0.01, "head_lr": 0.01},
     "slca": {"lr": 1e-4},

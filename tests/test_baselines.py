@@ -143,7 +143,7 @@ def test_sprompt_has_a_head_for_each_task_and_sprompt_plus_plus_one(trained):
         assert tasks.tolist() == [1, 2]
         labels[method] = readout.class_logits(QUERIES, tasks).argmax(1).tolist()
     assert labels == {"sprompt": [1, 2], "sprompt++": [0, 2]}  # The logits are (15, 2, -3).
-    naive, one, each = (trained.vary(method=m) for m in ("naive", "sprompt++", "sprompt"))
+    naive, one, each = (trained.vary(method=m, lr=0.05) for m in ("naive", "sprompt++", "sprompt"))
     assert one.accuracy == naive.accuracy
     assert one.folder.name.split("-")[1] == each.folder.name.split("-")[1], "one training"
 

@@ -47,7 +47,7 @@ def test_logits_ignore_batch_size_order_and_neighbours(trained, method):
     files = images_of(run)
     alone = run.logits(files, batch_size=1)
     assert len(files) > 64
-    assert alone.std(0).min() > 1e-3, "the logits must depend on the image"
+    assert alone.nan_to_num(neginf=0).std(0).min() > 1e-3, "the logits must depend on the image"
     for size in (2, 7, 64):
         torch.testing.assert_close(run.logits(files, batch_size=size), alone, atol=1e-4, rtol=0)
     order = np.random.default_rng(0).permutation(len(files))
@@ -137,7 +137,8 @@ def test_degenerate_classes_give_finite_results(tiny, tmp_path, kind, change):
         for copy in range(0 if kind == "one image" else 4):
             shutil.copy(file, file.with_name(f"copy{copy}.png"))
     run = hidekit.run(**tiny | {"data": data} | change)
-    assert run.logits(data / "test").isfinite().all()
+    logits = run.logits(data / "test")  # S-Prompt rules out other tasks' classes with -inf.
+    assert logits.isfinite().sum(1).unique().tolist() == [2 if run.config.head == "per-task" else 6]
     assert np.isfinite([run.faa, run.caa, run.ffm]).all()
 
 

@@ -71,7 +71,7 @@ def test_every_method_resumes_without_its_bank(tiny, trained, tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(store, "write_model", interrupt)
         hidekit.run(**tiny, method=method)
-    shutil.rmtree(tmp_path / "runs" / ".bank")
+    shutil.rmtree(tmp_path / "runs" / ".bank", ignore_errors=method in ("slca", "finetune"))
     assert_same_model(hidekit.run(**tiny, method=method), trained.vary(method=method))
 
 

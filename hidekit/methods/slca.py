@@ -24,7 +24,7 @@ from hidekit.readout.heads import Linear, classify
 from hidekit.readout.statistics import ClassStatistics, Mixtures, summarise
 
 _EPOCHS, _SAMPLES, _BATCH, _TEMPERATURE = 5, 256, 256, 0.1
-_PUBLISHED_START = 0.02
+_PUBLISHED_LENGTH = 1.75  # Of one task's rows: 10 by 768 entries with a deviation of 0.02.
 
 
 class SLCA(WholeNetwork):
@@ -51,7 +51,7 @@ class SLCA(WholeNetwork):
         labels = torch.arange(len(classes), device=device).repeat_interleave(_SAMPLES)
         # The loss ignores the head's length, but its steps grow as the head shrinks. A briefly
         # trained head is therefore lengthened to where the published one starts.
-        longer = (_PUBLISHED_START / head.weight.square().mean().sqrt()).clamp(min=1)
+        longer = (_PUBLISHED_LENGTH * len(sizes) ** 0.5 / head.weight.norm()).clamp(min=1)
         copy = [(tensor * longer).to(device).requires_grad_() for tensor in head]
         optimiser = Optimiser([(copy, self.config.align_lr)], "fp32", sgd=True)
         for epoch in range(_EPOCHS):
