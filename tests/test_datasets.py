@@ -273,6 +273,7 @@ def test_the_real_fashion_mnist(tmp_path):
     ("head", "line", "encoding"),
     [
         ("data:\n", "- data/imagenet-r/{}\n", "utf-8"),
+        ("label;path\n", "7;{}\n", "utf-8"),
         ("", "{} 7\r\n\r\n", "utf-8-sig"),
         ("path,label\r\n", '"C:\\my images\\{}",7\r\n,\r\n', "utf-8"),
     ],

@@ -8,9 +8,10 @@ from hidekit.data.folders import SUFFIXES, Classes
 from hidekit.data.images import Image
 from hidekit.errors import HidekitError, listing
 
-# A path, maybe after YAML's dash or a quote, and maybe before a label.
+# A path, maybe after YAML's dash, a numbered column or a quote, and maybe before a label.
 _ENTRY = re.compile(
-    rf"""\s*(?:-\s+)?["']?(.+?(?:{"|".join(map(re.escape, SUFFIXES))}))(?=$|["'\s,;])""", re.I
+    rf"""\s*(?:-\s+|\d+[,;\t])?["']?(.+?(?:{"|".join(map(re.escape, SUFFIXES))}))(?=$|["'\s,;])""",
+    re.I,
 )
 
 

@@ -90,7 +90,7 @@ def _backbone_bars(rows: pd.DataFrame, ax: Axes, most: float) -> dict[str, Artis
                 )
     ax.set_xticks(range(len(backbones)), map(plain, backbones), fontsize=6)
     for label in ax.get_xticklabels() if len(backbones) > 2 else []:
-        label.set(rotation=35, ha="right", rotation_mode="anchor")
+        label.set(rotation=55, ha="right", rotation_mode="anchor")
     ax.set(xlim=(-0.5, len(backbones) - 0.5), ylim=(0, most))
     return bars
 

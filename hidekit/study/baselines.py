@@ -25,7 +25,10 @@ _EVERY = methods(
 )
 _TUNING_STREAM = {"split": "validation", "tasks": 4, "classes_per_task": 5}
 _RATES_TRIED = {
-    "hide": (0.01, 0.03, 0.1),
+    "l2p": (0.01, 0.03, 0.1),
+    "dualprompt": (0.01, 0.03, 0.1),
+    "sprompt++": (0.03, 0.1, 0.3),
+    "coda": (0.001, 0.003, 0.01),
 }
 
 

@@ -81,6 +81,8 @@ class Study:
             trained = config.training_key() in trainings
             work = "training" if config.trains and not trained else "readout"
             seconds = estimate_seconds(config, trained=trained, features=_features(config) in banks)
+            if "leakage" in probes:  # It trains a second model.
+                seconds += estimate_seconds(config, features=True)
             changes = " ".join(f"{key}={value}" for key, value in config.changes().items())
             rows.append((changes, " + ".join([work, *probes]), seconds))
             trainings.add(config.training_key())
