@@ -83,6 +83,7 @@ class Config:
     shared_length: int = 5
     shared_blocks: int = 2
     orthogonality: float = 0.0
+    optimiser: Literal["sgd", "adam"] = "sgd"
     train_logits: Literal["task", "seen"] = "task"
 
     def __post_init__(self) -> None:
@@ -153,10 +154,10 @@ _TRAINS = {  # Beside the loop's settings, for the methods that keep no prompt f
     "l2p": ("prompt_length", "query", "pool_size", "top_k", "key_weight"),
     "dualprompt": (*_PREFIX, "shared_length", "shared_blocks", "key_weight"),
     "coda": (*_PREFIX, "pool_size", "orthogonality"),
-    "ranpac": (),
-    "slca": (),
-    "finetune": ("train_logits",),
-    "joint": (),
+    "ranpac": ("optimiser",),
+    "slca": ("optimiser",),
+    "finetune": ("optimiser", "train_logits"),
+    "joint": ("optimiser",),
 }
 _READS = {
     "hide": READOUT,

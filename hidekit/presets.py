@@ -17,6 +17,7 @@ _SMALL = {
     "batch_size": 10,
     "align_samples": 8,
     "query": "plain",
+    "optimiser": "adam",  # SGD ruins DINOv2's patch embedding before other layers have moved.
 }
 SCALES: dict[str, Settings] = {
     "demo": _SMALL
@@ -54,10 +55,10 @@ _TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning
     "sprompt": {"lr": 0.1},
     "sprompt++": {"lr": 0.1},
     "coda": {"lr": 0.003},
-    "ranpac": {"lr": 0.01, "head_lr": 0.01},
-    "slca": {"lr": 1e-4},
-    "finetune": {"lr": 1e-4},
-    "joint": {"lr": 1e-4},
+    "ranpac": {"lr": 0.001, "head_lr": 0.01},
+    "slca": {"lr": 3e-6},
+    "finetune": {"lr": 3e-6},
+    "joint": {"lr": 1e-5},
 }
 _SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}
 _ANY_PATCH_SIZE = 112  # Patches of 8, 14 and 16 pixels all divide it.

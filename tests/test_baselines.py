@@ -149,7 +149,7 @@ def test_sprompt_has_a_head_for_each_task_and_sprompt_plus_plus_one(trained):
 
 
 def test_ranpacs_adapter_runs_beside_the_mlp_and_trains_on_the_first_task_alone(tiny, tmp_path):
-    states, vit = stages(tiny, tmp_path, "ranpac", lr=1.0), tiny_vit()
+    states, vit = stages(tiny, tmp_path, "ranpac", lr=0.05), tiny_vit()
     own = {name: states[0][name] for name in ("down", "down_bias", "up", "up_bias")}
     assert all(torch.equal(value, states[2][name]) for name, value in own.items())
     x = vit._pos_embed(vit.patch_embed(PIXELS / 255))
@@ -177,7 +177,7 @@ def test_slcas_alignment_normalises_logits_and_shrinks_old_means(tiny, tmp_path)
 @pytest.mark.parametrize("logits", ["task", "seen"])
 def test_a_fine_tuning_step_is_timms_with_sgd(tiny, tmp_path, logits):
     one_step = {"epochs": 1, "batch_size": 24, "crop": 1, "flip": False, "lr": 0.1, "head_lr": 1}
-    settings = one_step | {"normalise": "none", "train_logits": logits}
+    settings = one_step | {"optimiser": "sgd", "normalise": "none", "train_logits": logits}
     before, after, _ = stages(tiny, tmp_path, "finetune", **settings)
     vit, task = tiny_vit(), Job(configure(**tiny), tmp_path).stream.task(1)
     vit.load_state_dict({k[8:]: v for k, v in before.items() if k.startswith("network.")})

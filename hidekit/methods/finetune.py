@@ -22,7 +22,7 @@ _NETWORK = "network."
 
 
 class WholeNetwork(Kept):
-    """A method that trains its own copy of the backbone, with SGD."""
+    """A method that trains its own copy of the backbone."""
 
     @cached_property
     def network(self) -> "Backbone":
@@ -49,7 +49,7 @@ class WholeNetwork(Kept):
             return F.cross_entropy(logits, batch.labels + task.classes.start - first_class)
 
         groups = [(list[Tensor](network.parameters()), config.lr), ([weight, bias], config.head_lr)]
-        optimiser = Optimiser(groups, bank.precision, sgd=True)
+        optimiser = Optimiser(groups, bank.precision, config.optimiser, fused=True)
         train(task, loss, optimiser, config, bank, f"task {task.index + 1}")
         for name, rows in (("weight", weight), ("bias", bias)):
             self.kept[name] = torch.cat([self.kept[name][:first_class], rows.detach().cpu()])

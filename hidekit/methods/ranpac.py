@@ -72,5 +72,6 @@ class RanPAC(RandomProjection):
 
         adapters, head = [own[name] for name in _ADAPTERS], [own["head"], own["scale"]]
         groups = [(adapters, config.lr), (head, config.head_lr)]
-        train(task, loss, Optimiser(groups, bank.precision, sgd=True), config, bank, "adapters")
+        optimiser = Optimiser(groups, bank.precision, config.optimiser)
+        train(task, loss, optimiser, config, bank, "adapters")
         return {name: own[name].detach().cpu() for name in _ADAPTERS}

@@ -53,7 +53,7 @@ class SLCA(WholeNetwork):
         # trained head is therefore lengthened to where the published one starts.
         longer = (_PUBLISHED_LENGTH * len(sizes) ** 0.5 / head.weight.norm()).clamp(min=1)
         copy = [(tensor * longer).to(device).requires_grad_() for tensor in head]
-        optimiser = Optimiser([(copy, self.config.align_lr)], "fp32", sgd=True)
+        optimiser = Optimiser([(copy, self.config.align_lr)], "fp32", "sgd")
         for epoch in range(_EPOCHS):
             samples = gaussians.sample(_SAMPLES, random).flatten(0, 1)
             for rows in torch.randperm(len(labels), generator=random).to(device).split(_BATCH):

@@ -49,11 +49,19 @@ class Optimiser:
     """
 
     def __init__(
-        self, groups: list[tuple[list[Tensor], float]], precision: str, sgd: bool = False
+        self,
+        groups: list[tuple[list[Tensor], float]],
+        precision: str,
+        kind: str = "adam",
+        fused: bool | None = None,
     ) -> None:
         self.parameters = [tensor for tensors, _ in groups for tensor in tensors]
         given = [{"params": tensors, "lr": lr} for tensors, lr in groups]
-        self.inner = SGD(given, momentum=0.9, weight_decay=5e-4) if sgd else Adam(given)
+        self.inner = (
+            SGD(given, momentum=0.9, weight_decay=5e-4, fused=fused)
+            if kind == "sgd"
+            else Adam(given, fused=fused)
+        )
         self.scaler = torch.GradScaler(self.parameters[0].device.type, enabled=precision == "fp16")
         self._rates = [lr for _, lr in groups]
 
