@@ -21,7 +21,7 @@ def fetch(title: str, file: Published, subfolder: str = "", check_copy: bool = T
     import pooch
 
     path = downloads_folder() / subfolder / file.url.rpartition("/")[2]
-    advice = f"Fetch {file.url} and put it in {path.parent}, or give the path of your copy."
+    advice = f"Fetch {file.url} and put it in {path.parent}."
     if path.is_file():  # pooch would replace a file that differs, and it may be the user's own.
         if check_copy and file.md5 and pooch.file_hash(str(path), "md5") != file.md5:
             raise HidekitError(f"Could not use {path} for {title}: its checksum is wrong. {advice}")

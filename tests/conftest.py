@@ -1,7 +1,9 @@
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import torch
 from helpers import write_backbone, write_data
 from hypothesis import settings as hypothesis
 
@@ -13,6 +15,10 @@ hypothesis.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.load_profile("quick")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -56,6 +56,7 @@ def test_our_own_models_pass_the_audit(trained, method):
     [
         ({"predict": lambda batch: [0]}, "for each of its 2 images"),
         ({"images": []}, "Give the images"),
+        ({"images": "photos/"}, "as a list"),
         ({"labels": [1]}, "images has 2, labels has 1"),
         ({"batch_sizes": [0]}, "above 0"),
     ],

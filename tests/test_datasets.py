@@ -193,7 +193,7 @@ def test_a_bad_download_leaves_nothing_and_says_what_to_fetch(loopback, offered,
             stream(name)
         assert cause + advice in str(error.value)
         assert not [file for file in downloads.rglob("*") if file.is_file()]
-        return Path(str(error.value).partition("put it in ")[2].partition(",")[0])
+        return Path(str(error.value).partition("put it in ")[2].removesuffix("."))
 
     loopback.cut_off = True
     refused("the download failed")
@@ -237,7 +237,10 @@ def write(file, data):
 
 
 def test_cub_is_the_same_by_its_path(offered, tmp_path):
-    assert content(stream("cub200")) == content(stream(tmp_path / "downloads" / "CUB_200_2011"))
+    named, downloads = content(stream("cub200")), tmp_path / "downloads"
+    assert content(stream(downloads / "CUB_200_2011")) == content(stream(downloads)) == named
+    with pytest.raises(HidekitError, match="Unpack any other archive"):
+        stream(downloads / "CUB_200_2011.tgz")
 
 
 def test_five_datasets_has_a_task_for_each_in_the_published_order(offered):

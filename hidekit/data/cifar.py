@@ -51,7 +51,10 @@ def read_official(path: Path) -> tuple[Classes, Classes]:
     try:
         parts = _read_parts(path)
         if missing := [name for name in _PARTS if name not in parts]:
-            raise HidekitError(f"{path} is not the CIFAR-100 archive: it lacks {listing(missing)}.")
+            raise HidekitError(
+                f"{path} is not the CIFAR-100 archive: it lacks {listing(missing)}. "
+                "Unpack any other archive, and give its folder."
+            )
         names = [_text(name) for name in parts["meta"]["fine_label_names"]]
         return _classes(parts["train"], names), _classes(parts["test"], names)
     except (tarfile.TarError, pickle.UnpicklingError, zlib.error, EOFError, KeyError) as error:

@@ -17,6 +17,7 @@ ARCHIVES = {
         "97eceeb196236b17998738112f37df78",
     ),
 }
+_CUB, _CUB_TABLES = "CUB_200_2011", ("images.txt", "train_test_split.txt")
 
 
 def imagenet_r() -> tuple[Classes, Classes | None]:
@@ -25,18 +26,20 @@ def imagenet_r() -> tuple[Classes, Classes | None]:
 
 
 def cub200() -> tuple[Classes, Classes]:
-    return read_cub(unpacked("CUB-200", ARCHIVES["cub200"], "CUB_200_2011"))
+    return read_cub(unpacked("CUB-200", ARCHIVES["cub200"], _CUB))
 
 
-def is_cub(folder: Path) -> bool:
-    return (folder / "train_test_split.txt").is_file() and (folder / "images.txt").is_file()
+def cub_folder(path: Path) -> Path | None:
+    """`path` or the folder in it, if that is an unpacked CUB-200."""
+    folders = path, path / _CUB
+    return next((f for f in folders if all((f / name).is_file() for name in _CUB_TABLES)), None)
 
 
 def read_cub(folder: Path) -> tuple[Classes, Classes]:
     """The official split, with the images uncropped."""
     splits: dict[str, Classes] = {"1": {}, "0": {}}
     try:
-        files, sides = (_table(folder / name) for name in ("images.txt", "train_test_split.txt"))
+        files, sides = (_table(folder / name) for name in _CUB_TABLES)
         for number, file in sorted(files.items(), key=lambda item: item[1]):
             images = splits[sides[number]].setdefault(file.partition("/")[0], [])
             images.append(Image.from_file(folder / "images" / file))

@@ -41,7 +41,8 @@ def parts(data: str) -> list[str]:
 def is_users_own(data: str) -> bool:
     """Whether `data` is a folder or zip of the user's, to which no scale's limit applies."""
     path = Path(data)
-    return not (parts(data)[0] in SOURCES or cifar.is_official(path) or photographs.is_cub(path))
+    named = parts(data)[0] in SOURCES
+    return not (named or cifar.is_official(path) or photographs.cub_folder(path))
 
 
 def read(data: str) -> tuple[Classes, Classes | None]:
@@ -58,4 +59,5 @@ def read(data: str) -> tuple[Classes, Classes | None]:
 def _at(path: Path) -> tuple[Classes, Classes | None]:
     if cifar.is_official(path):
         return cifar.read_official(path)
-    return photographs.read_cub(path) if photographs.is_cub(path) else read_folder(path)
+    cub = photographs.cub_folder(path)
+    return photographs.read_cub(cub) if cub else read_folder(path)

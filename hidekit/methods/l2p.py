@@ -22,7 +22,7 @@ class L2P(Pool):
 
     def instruct(self, pool: State, queries: Tensor, training: bool) -> Instruction:
         nearest, chosen = cosines(queries, pool["keys"]).topk(self.config.top_k)
-        # Unlike indexing, this sums the gradient of a repeated prompt in a fixed order.
+        # Unlike indexing, on a CPU this sums a repeated prompt's gradients in a fixed order.
         prompts = pool["prompts"].index_select(0, chosen.flatten())
         pull = -self.config.key_weight * nearest.sum(1).mean()  # All that trains the keys.
         return Instruction(inputs=prompts.view(len(queries), -1, queries.shape[1]), penalty=pull)

@@ -1,6 +1,6 @@
 """Whether a model's prediction for an image depends on the rest of its batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,8 @@ def batch_dependence(
     """
     if isinstance(predict, Run):
         predict, images, labels, tasks = _of_run(predict, images, labels, tasks)
-    if images is None or not len(images):
-        raise HidekitError("Give the images that predict should receive.")
+    if not isinstance(images, Sized) or isinstance(images, str) or not len(images):
+        raise HidekitError("Give the images that predict should receive, as a list or an array.")
     if not all(size >= 1 for size in batch_sizes):
         raise HidekitError(f"batch_sizes must be above 0, not {list(batch_sizes)}.")
     given = {k: as_array(v) for k, v in {"labels": labels, "tasks": tasks}.items() if v is not None}

@@ -78,7 +78,7 @@ class Study:
         trainings, banks = {c.training_key() for c in stored}, set(map(_features, stored))
         rows = []
         for config, probes in self._missing(names):
-            trained = config.training_key() in trainings
+            trained = config.prompted and config.training_key() in trainings
             work = "training" if config.trains and not trained else "readout"
             seconds = estimate_seconds(config, trained=trained, features=_features(config) in banks)
             if "leakage" in probes:  # It trains a second model.
