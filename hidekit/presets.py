@@ -56,7 +56,7 @@ _TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning
     "sprompt++": {"lr": 0.1},
     "coda": {"lr": 0.003},
     "ranpac": {"lr": 0.001, "head_lr": 0.01},
-    "slca": {"lr": 3e-6},
+    "slca": {"lr": 1e-6},
     "finetune": {"lr": 3e-6},
     "joint": {"lr": 1e-5},
 }
