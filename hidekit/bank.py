@@ -71,7 +71,11 @@ class Bank:
             normalisation = (0.0,) * 3, (1.0,) * 3
         prefix_input = self.config.prefix == "input"
         dtype = DTYPES[self.precision]
-        return Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
+        backbone = Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
+        native = self.precision == choose_precision("auto", self.device) == "bf16"
+        if native and self.device.type == "cpu" and not trainable:
+            backbone.pack()
+        return backbone
 
     def uninstructed(self, images: Sequence[Image]) -> Tensor:
         """f(x) for each image, as [N, width] on the CPU."""

@@ -57,7 +57,7 @@ _TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning
     "coda": {"lr": 0.003},
     "ranpac": {"lr": 0.001, "head_lr": 0.01},
     "slca": {"lr": 1e-6},
-    "finetune": {"lr": 3e-6},
+    "finetune": {"lr": 1e-6},
     "joint": {"lr": 1e-5},
 }
 _SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from timm.layers import Attention, LayerScale
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
+from hidekit.backbone import kernels
 from hidekit.backbone.loading import Normalisation
 from hidekit.errors import HidekitError
 
@@ -64,6 +64,11 @@ class Backbone(nn.Module):
         for module in vit.blocks.modules():
             if isinstance(module, nn.Linear):
                 module.to(dtype)
+
+    def pack(self) -> None:
+        """Switch frozen bf16 weights to the CPU's own layout. They cannot be moved afterwards."""
+        for block in filter(_is_standard, self.vit.blocks):
+            kernels.pack(block)
 
     @property
     def device(self) -> torch.device:
@@ -143,7 +148,7 @@ class Backbone(nn.Module):
             trace.attention.append((q @ k.mT * attn.scale).float().softmax(-1))
         if index == self.depth - 1 and self._class_token_only:  # Nothing reads the other tokens.
             q, x = q[:, :, :1], x[:, :1]
-        mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        mixed = kernels.attend(q, k, v).transpose(1, 2).flatten(2)
         x = x + block.ls1(attn.proj(attn.norm(mixed)))
         update = block.ls2(block.mlp(block.norm2(x)))
         x = x + update if adapter is None else x + update + adapter(index, x)
