@@ -18,6 +18,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from hidekit import progress
+from hidekit.backbone import modules
 from hidekit.backbone.weights import find_weights
 from hidekit.config import Config
 from hidekit.data.images import Image, stack
@@ -42,7 +43,7 @@ class Bank:
         self.config = config
         self.device = choose_device(config.device)
         self.precision = choose_precision(config.precision, self.device)
-        self.weights = find_weights(config.backbone, config.architecture)
+        self.weights = find_weights(config.backbone, config.architecture, config.seed)
         self.batch_size = _BATCH[self.device.type]
         self.identity = digest(
             self.weights.sha256,
@@ -87,8 +88,8 @@ class Bank:
         """f(x; p) for each image, under the prompt that `which` [N] gives it."""
 
         def forward(pixels: Tensor, chosen: Tensor) -> Tensor:
-            prefix = torch.stack([prompts[index] for index in chosen.tolist()])
-            return self.backbone(pixels, prefix.to(self.device))
+            own = torch.stack([prompts[index] for index in chosen.tolist()]).to(self.device)
+            return modules.instructed(self.backbone, self.config.module, pixels, own)
 
         names = {index: self._name(prompts[index]) for index in set(which.tolist())}
         return self._features(images, names, which.tolist(), forward)
@@ -147,16 +148,18 @@ class Bank:
     def _rows(self, images: Sequence[Image], given: Tensor, forward: Forward) -> Iterator[Tensor]:
         for start in range(0, len(images), self.batch_size):
             batch = slice(start, start + self.batch_size)
-            yield from self._batch(images[batch], given[batch], forward)
+            pixels = stack(images[batch], self.config.image_size)
+            yield from self.one_batch(forward, pixels, given[batch])
             progress.advance("features", len(given[batch]))
 
     @torch.no_grad()
-    def _batch(self, images: Sequence[Image], given: Tensor, forward: Forward) -> Tensor:
+    def one_batch(self, forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """`forward` on at most `batch_size` rows of `inputs`, as a result on the CPU."""
         # Kernels differ by shape in their last bits. Padding to one shape makes a stored feature
         # the same whichever run computes it first, and in whatever company.
-        count = len(images)
+        count = len(inputs[0])
         rows = torch.arange(self.batch_size if self._padded else count).clamp(max=count - 1)
-        features = forward(stack(images, self.config.image_size)[rows], given[rows])[:count].cpu()
+        features = forward(*(tensor[rows] for tensor in inputs))[:count].cpu()
         if not features.isfinite().all():
             raise HidekitError(
                 f"Feature extraction gave non-finite values in {self.precision}; "
@@ -168,7 +171,8 @@ class Bank:
         if prompt is None:
             return "uninstructed"
         content = hashlib.sha256(prompt.numpy().tobytes()).hexdigest()
-        return digest(content, list(prompt.shape), self.config.prefix)[:16]
+        kind = self.config.prefix if self.config.module == "prefix" else [self.config.module]
+        return digest(content, list(prompt.shape), kind)[:16]
 
     def _table(self, name: str) -> dict[bytes, Tensor]:
         table = self._tables.setdefault(name, {})

@@ -37,21 +37,22 @@ def run(
         str | None,
         typer.Option(
             help=(
-                "hide (the default), naive, l2p, dualprompt, sprompt, sprompt++, coda, ncm, lda, "
-                "ranpac, ranpac-frozen, slca, finetune or joint."
+                "hide (the default), naive, l2p, dualprompt, sprompt, sprompt++, coda, apg, ncm, "
+                "lda, ranpac, ranpac-frozen, slca, finetune or joint."
             )
         ),
     ] = None,
     data: Annotated[
         str | None,
-        typer.Option(
-            help="digits, cifar100, imagenet-r, cub200, five-datasets, a folder or a zip."
-        ),
+        typer.Option(help="A name such as digits, cifar100 or imagenet-r, a folder or a zip."),
     ] = None,
     backbone: Annotated[
         str | None, typer.Option(help="A name such as dinov2-small or sup-21k, a hub id or a path.")
     ] = None,
     tasks: Annotated[str | None, typer.Option(metavar="N", help="The number of tasks.")] = None,
+    protocol: Annotated[
+        str | None, typer.Option(help="Such as B50-T10: 50 classes first, then 10 more tasks.")
+    ] = None,
     seed: Annotated[str | None, typer.Option(metavar="N", help="Also orders the classes.")] = None,
     changes: Changes = None,
     out: Runs = None,
@@ -59,7 +60,7 @@ def run(
 ) -> None:
     """Learn a stream of tasks, or resume or show the stored run that does."""
     flags = {"method": method, "data": data, "backbone": backbone, "tasks": tasks, "seed": seed}
-    result = hidekit.run(**_settings(changes, scale=scale, **flags), out=out)
+    result = hidekit.run(**_settings(changes, scale=scale, protocol=protocol, **flags), out=out)
     figure = result.folder / "accuracy.png"
     try:
         if not figure.exists():
@@ -76,10 +77,11 @@ def predict(
     run_dir: Annotated[Path, typer.Argument(help="A finished run's folder.")],
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     batch_size: Annotated[int | None, typer.Option(help="It never changes a prediction.")] = None,
+    task: Annotated[int | None, typer.Option(help="Their task, if scenario=task.")] = None,
     as_json: Json = False,
 ) -> None:
     """Label images with a stored run's model."""
-    table = hidekit.load(run_dir).predict(images, batch_size)
+    table = hidekit.load(run_dir).predict(images, batch_size, task=task)
     if as_json:
         print(json.dumps(table.to_dict("records")))
     else:
@@ -160,7 +162,7 @@ def _settings(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in change.partition("="))
         if not equals:
             raise HidekitError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}.")
-        check_choice("setting", key, KEYS)
+        check_choice("setting", key, (*KEYS, "protocol"))
         if settings.setdefault(key, value) != value:
             raise HidekitError(f"{key} is given twice, as {settings[key]!r} and as {value!r}.")
     return settings

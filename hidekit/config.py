@@ -1,22 +1,22 @@
 """Everything that determines a run's numbers."""
 
-import math
 import os
-import types
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal
 
-from hidekit.backbone.weights import ALIASES
-from hidekit.errors import HidekitError, check_choice
+from hidekit.backbone.weights import ALIASES, UNTRAINED
+from hidekit.errors import check_choice
 from hidekit.files import digest
-from hidekit.presets import SCALES, adjustments
+from hidekit.presets import PER_TASK, SCALES, adjustments
+from hidekit.validation import check_range, check_together, convert, with_protocol
 
 Scale = Literal["demo", "laptop", "paper"]
 MethodName = Literal[
-    "hide", "naive", "l2p", "dualprompt", "sprompt", "sprompt++", "coda",
+    "hide", "naive", "l2p", "dualprompt", "sprompt", "sprompt++", "coda", "apg",
     "ncm", "lda", "ranpac", "ranpac-frozen", "slca", "finetune", "joint",
 ]  # fmt: skip
+Module = Literal["prefix", "input", "lora", "adapter", "film"]
 Router = Literal["keys", "tii", "lda", "true"]
 Head = Literal["trained", "per-task", "tap", "lda"]
 Statistics = Literal["covariance", "variance", "centroids"]
@@ -31,6 +31,7 @@ class Config:
     seed: int = 0
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    scenario: Literal["class", "task", "domain"] = "class"
 
     data: str = "cifar100"
     split: Literal["test", "validation"] = "test"
@@ -52,7 +53,7 @@ class Config:
     batch_size: int = 128
     lr: float = 0.005
     head_lr: float = 0.005
-    schedule: Literal["constant", "cosine", "quarter-cosine", "step"] = "constant"
+    schedule: Literal["constant", "cosine", "quarter-cosine", "warm-cosine", "step"] = "constant"
     crop: float = 0.3
     flip: bool = True
     keep_patches: float = 1.0
@@ -85,23 +86,50 @@ class Config:
     orthogonality: float = 0.0
     optimiser: Literal["sgd", "adam"] = "sgd"
     train_logits: Literal["task", "seen"] = "task"
+    module: Module = "prefix"
+    rank: int = 8
+    first_epochs: int | None = None
+    first_lr: float = 0.0005
+
+    generator_block: int = 6
+    generated_prompts: int = 1
+    cls_weight: float = 1.0
+    conc_weight: float = 1.0
+    cona_weight: float = 1.0
+    attn_weight: float = 1.0
+    tri_weight: float = 1.0
+    distort: bool = True
+    knowledge_epochs: int = 20
+    knowledge_growth: int = 5
+    knowledge_draws: int = 2000
+    knowledge_batch: int = 512
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = _convert(field.name, getattr(self, field.name), field.type)
+            value = convert(field.name, getattr(self, field.name), field.type)
             if isinstance(value, int | float) and not isinstance(value, bool):
-                _check_range(field.name, value)
+                check_range(field.name, value)
             object.__setattr__(self, field.name, value)
 
     @property
     def prompted(self) -> bool:
         """Whether the method learns one prompt for each task, and never changes it afterwards."""
-        return self.method in ("hide", "naive", "sprompt", "sprompt++")
+        return self.method in PER_TASK
 
     @property
     def trains(self) -> bool:
         """Whether the method runs the backbone with gradients."""
         return self.prompted or self.method in _TRAINS
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.backbone in UNTRAINED
+
+    @property
+    def apg_losses(self) -> dict[str, float]:
+        """The weights of APG's losses that are on. Without a generator, only the head's can be."""
+        names = APG_LOSSES if self.generated_prompts else APG_LOSSES[:2]
+        return {name: weight for name in names if (weight := getattr(self, f"{name}_weight"))}
 
     def training_settings(self) -> dict[str, Any]:
         """The settings that determine what is trained. Runs that share them share a training."""
@@ -115,16 +143,24 @@ class Config:
             del settings["alpha"]
         if self.prompted and self.cr_weight == 0:
             del settings["cr_form"], settings["cr_temperature"]
+        if self.prompted and self.module != "prefix":
+            del settings["prompt_length"], settings["prompt_blocks"], settings["prefix"]
+            settings |= {key: getattr(self, key) for key in ("module", *_SHAPED_BY[self.module])}
+        if self.method == "apg":
+            settings["losses"] = self.apg_losses
+        if self.from_scratch:
+            settings |= {"first_epochs": self.first_epochs, "first_lr": self.first_lr}
         return settings
 
     def readout_settings(self) -> dict[str, Any]:
         """The settings that this method reads after the backbone."""
-        return {key: getattr(self, key) for key in _READS.get(self.method, ())}
+        settings = {key: getattr(self, key) for key in _READS.get(self.method, ())}
+        return settings | ({} if self.scenario == "class" else {"scenario": self.scenario})
 
     def training_key(self) -> str:
         """Equal where two configurations ask for the same training, without reading any file."""
         inputs = {key: getattr(self, key) for key in ("seed", *INPUTS)}
-        return digest(inputs, self.training_settings())
+        return digest(inputs, self.training_settings(), *["domains"] * (self.scenario == "domain"))
 
     def key(self) -> str:
         """Equal where two configurations ask for the same run, on whatever hardware."""
@@ -135,7 +171,7 @@ class Config:
         given: dict[str, Any] = {"scale": self.scale}
         for keys in (
             ("method", "data", "backbone"),
-            ("prompt_blocks",),
+            ("prompt_blocks", "module", "scenario"),
             KEYS,
         ):  # See `adjustments`.
             preset = asdict(configure(**given))
@@ -147,6 +183,7 @@ KEYS = tuple(field.name for field in fields(Config))
 INPUTS = KEYS[KEYS.index("data") : KEYS.index("epochs")]
 TRAINING = KEYS[KEYS.index("epochs") : KEYS.index("router")]
 READOUT = KEYS[KEYS.index("router") : KEYS.index("projection")]
+APG_LOSSES = ("cls", "conc", "cona", "attn", "tri")
 
 _LOOP = TRAINING[: TRAINING.index("prompt_length")]
 _PREFIX = ("prompt_length", "prompt_blocks", "prefix", "query")
@@ -154,10 +191,17 @@ _TRAINS = {  # Beside the loop's settings, for the methods that keep no prompt f
     "l2p": ("prompt_length", "query", "pool_size", "top_k", "key_weight"),
     "dualprompt": (*_PREFIX, "shared_length", "shared_blocks", "key_weight"),
     "coda": (*_PREFIX, "pool_size", "orthogonality"),
+    "apg": ("generator_block", "generated_prompts", *KEYS[KEYS.index("distort") :]),
     "ranpac": ("optimiser",),
     "slca": ("optimiser",),
     "finetune": ("optimiser", "train_logits"),
     "joint": ("optimiser",),
+}
+_SHAPED_BY = {
+    "input": ("prompt_length",),
+    "lora": ("prompt_blocks", "rank"),
+    "adapter": ("prompt_blocks", "rank"),
+    "film": ("prompt_blocks",),
 }
 _READS = {
     "hide": READOUT,
@@ -170,13 +214,14 @@ _READS = {
     "slca": ("align_lr",),
 }
 # Any other name gives way to a file or folder of that name.
-_NEVER_PATHS = ("digits", "cifar100", "dinov2-small", "sup-21k", "sup-21k-1k")
+_NEVER_PATHS = ("digits", "cifar100", "dinov2-small", "sup-21k", "sup-21k-1k", *UNTRAINED)
 
 
 def configure(scale: str | None = None, **settings: Any) -> Config:
     """A scale's preset with `settings` changed. Values may be text, as on the command line."""
     scale = scale or os.environ.get("HIDEKIT_SCALE") or "demo"
     check_choice("scale", scale, SCALES)
+    settings = with_protocol(settings)
     for key in settings:
         check_choice("setting", key, KEYS)
     given = SCALES[scale] | settings
@@ -189,71 +234,11 @@ def configure(scale: str | None = None, **settings: Any) -> Config:
     given |= {key: _absolute(given[key]) for key in paths if given[key]}
     given |= {key: value for key, value in adjustments(given).items() if key not in settings}
     config = Config(**given)
-    _check_together(config)
+    check_together(config)
     return config
-
-
-def _check_together(config: Config) -> None:
-    if config.method in ("sprompt", "sprompt++") and (
-        config.router in ("tii", "lda") or config.head in ("tap", "lda")
-    ):
-        raise HidekitError(
-            f"{config.method} keeps no class statistics, so its router is keys or true and its "
-            "head trained or per-task; for the others, set method to naive."
-        )
-    if config.method == "l2p" and config.top_k > config.pool_size:
-        raise HidekitError(f"top_k={config.top_k} exceeds pool_size={config.pool_size}.")
-    if config.method == "coda" and config.pool_size < config.tasks:
-        raise HidekitError(
-            f"pool_size={config.pool_size} leaves no component for each of {config.tasks} tasks."
-        )
-    if config.method == "dualprompt" and config.shared_blocks >= config.prompt_blocks:
-        raise HidekitError(
-            f"shared_blocks={config.shared_blocks} leaves none of prompt_blocks="
-            f"{config.prompt_blocks} for the tasks' own prompts."
-        )
 
 
 def _absolute(name: str) -> str:
     """A path made absolute, so that a stored run works from any folder."""
     path = Path(name).expanduser()
     return str(path.resolve()) if name not in _NEVER_PATHS and path.exists() else name
-
-
-def _convert(key: str, value: Any, kind: Any) -> Any:
-    """`value` as the field's type, from that type or from its spelling."""
-    if get_origin(kind) is Literal:
-        check_choice(key, value, get_args(kind))
-        return value
-    word = str(value).strip().lower()
-    if get_origin(kind) in (Union, types.UnionType):
-        return None if word == "none" else _convert(key, value, get_args(kind)[0])
-    if kind is bool:
-        check_choice(f"{key} value", word, ("true", "false"))
-        return word == "true"
-    if kind is str:
-        if not isinstance(value, str | Path) or not word:
-            raise HidekitError(f"{key} must be a name or a path, not {value!r}.")
-        return str(value)
-    try:
-        return kind(word)
-    except ValueError as error:
-        wanted = "a whole number" if kind is int else "a number"
-        raise HidekitError(f"{key} must be {wanted}, not {value!r}.") from error
-
-
-def _check_range(key: str, value: float) -> None:
-    may_be_zero = key in (
-        "seed",
-        "alpha",
-        "cr_weight",
-        "key_weight",
-        "orthogonality",
-        "shared_blocks",
-    )
-    shares = dict.fromkeys(("alpha", "crop", "keep_patches", "shrinkage", "decay_at"), 1)
-    most = (shares | {"seed": 2**32 - 1}).get(key, math.inf)
-    if not (math.isfinite(value) and 0 <= value <= most and (value or may_be_zero)):
-        wanted = "0 or more" if may_be_zero else "above 0"
-        wanted += f" and at most {most}" if most < math.inf else ""
-        raise HidekitError(f"{key} must be {wanted}, not {value}.")

@@ -34,3 +34,8 @@ def generator(*purpose: object) -> torch.Generator:
     No draw depends on an earlier stage's draws, so a resumed run continues exactly.
     """
     return torch.Generator().manual_seed(int(digest(*purpose)[:15], 16))
+
+
+def on_device(random: torch.Generator, device: torch.device) -> torch.Generator:
+    """A generator with the same seed, for draws too large to be copied from the CPU."""
+    return torch.Generator(device).manual_seed(random.initial_seed())

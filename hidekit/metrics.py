@@ -35,3 +35,8 @@ def ffm(accuracy: Matrix) -> float:
 def new_task_accuracy(accuracy: Matrix) -> float:
     """The mean accuracy on a task just after learning it."""
     return fmean(row[t] for t, row in enumerate(accuracy))
+
+
+def stage_accuracy(accuracy: Matrix, images: Sequence[int]) -> list[float]:
+    """APG's A_t: the accuracy on all test images seen by then, given each task's `images`."""
+    return [fmean(row[: t + 1], images[: t + 1]) for t, row in enumerate(accuracy)]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hidekit.backbone.weights import UNTRAINED
 from hidekit.data import sources
 
 Settings = dict[str, Any]
@@ -37,6 +38,7 @@ _EVERY_SCALE: dict[str, Settings] = {
     "l2p": {"key_weight": 0.1},
     "coda": {"pool_size": 100, "prompt_length": 4},
     "slca": {"align_lr": 0.01},
+    "apg": {"schedule": "warm-cosine", "normalise": "native"},
 }
 _PUBLISHED: dict[str, Settings] = {
     "dualprompt": {"prompt_length": 20},
@@ -55,40 +57,84 @@ _TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning
     "sprompt": {"lr": 0.1},
     "sprompt++": {"lr": 0.1},
     "coda": {"lr": 0.003},
+    # Without augmentation, the blocks below the generator see each image once.
+    "apg": {"lr": 0.001, "head_lr": 0.001, "crop": 1, "flip": False, "distort": False}
+    | {"knowledge_epochs": 10, "knowledge_growth": 0, "knowledge_draws": 16}
+    | {"knowledge_batch": 128},
     "ranpac": {"lr": 0.001, "head_lr": 0.01},
     "slca": {"lr": 1e-6},
     "finetune": {"lr": 1e-6},
     "joint": {"lr": 1e-5},
 }
+_MODULE_RATES = {"input": 0.03, "lora": 0.003, "adapter": 0.003, "film": 0.01}  # Tuned likewise.
+_FROM_SCRATCH = {  # At the small scales.
+    **{"lr": 0.001, "head_lr": 0.001, "first_lr": 0.001, "first_epochs": 15, "batch_size": 32},
+    **{"keep_patches": 1, "crop": 1, "flip": False, "generator_block": 4},
+}
+_OWN_TASKS = {"eurosat": 5, "resisc45": 9}
 _SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}
 _ANY_PATCH_SIZE = 112  # Patches of 8, 14 and 16 pixels all divide it.
 # A pass costs seven of DINOv2-S's, and the features that the head reads are a tenth as long.
 _LAPTOP_SUP_21K = {"epochs": 1, "head_lr": 0.01}
-_CHARACTERS = {"digits", "mnist", "notmnist", "svhn"}
+PER_TASK = ("hide", "naive", "sprompt", "sprompt++")
+_CHARACTERS = {"digits", "rotated-digits", "mnist", "notmnist", "svhn"}
 
 
 def adjustments(given: Settings) -> Settings:
-    """What the method, data, backbone and `prompt_blocks` change in the scale's preset."""
+    """What the method, data, backbone, module and scenario change in the scale's preset."""
     scale, method, data, backbone = (given[key] for key in ("scale", "method", "data", "backbone"))
     preset: Settings = dict(_EVERY_SCALE.get(method, {}))
     parts = sources.parts(data)
+    # A mirrored digit is no digit, though the published 5-Datasets runs mirror everything.
+    preset["flip"] = (scale, data) == ("paper", "five-datasets") or _CHARACTERS.isdisjoint(parts)
     if scale == "paper":
         preset |= _benchmark(method, data, backbone) | _PUBLISHED.get(method, {})
+        if method == "apg" or backbone in UNTRAINED:
+            preset |= _apg(method, data, backbone in UNTRAINED)
     else:
         preset |= _TUNED.get(method, {})
+        if given["module"] != "prefix" and method in PER_TASK:
+            preset["lr"] = _MODULE_RATES[given["module"]]
         if backbone != _SMALL["backbone"]:
             preset["image_size"] = _SIZES.get((scale, backbone), _ANY_PATCH_SIZE)
         if (scale, backbone) == ("laptop", "sup-21k"):
             preset |= _LAPTOP_SUP_21K
+        if backbone in UNTRAINED:
+            preset |= _FROM_SCRATCH
+            preset |= {"train_per_class": 500, "test_per_class": 200} if scale == "laptop" else {}
+    if backbone == "scratch-small":
+        preset |= {"image_size": 28, "generator_block": 4}
     if sources.is_users_own(data):
         preset |= {"train_per_class": None, "test_per_class": None}
     if method == "dualprompt":
         preset["shared_blocks"] = min(2, given["prompt_blocks"] - 1)
-    if len(parts) > 1:
+    return preset | _stream(data, given["scenario"])
+
+
+def _stream(data: str, scenario: str) -> Settings:
+    """The tasks and the scenario that the data brings."""
+    preset: Settings = {"router": "true"} if scenario == "task" else {}
+    if len(parts := sources.parts(data)) > 1:
         preset["tasks"] = len(parts)
-    # A mirrored digit is no digit, though the published 5-Datasets runs mirror everything.
-    preset["flip"] = (scale, data) == ("paper", "five-datasets") or _CHARACTERS.isdisjoint(parts)
+    elif domains := sources.count_domains(data, scenario == "domain"):
+        preset |= {"scenario": "domain", "tasks": domains}
+    elif data in _OWN_TASKS:
+        preset["tasks"] = _OWN_TASKS[data]
     return preset
+
+
+def _apg(method: str, data: str, scratch: bool) -> Settings:
+    """The released configurations. Their rates are 0.001 for a batch of 1,024."""
+    batch = (512 if data == "imagenet100" else 256) if scratch else 192
+    preset: Settings = {"epochs": 100, "batch_size": batch, "normalise": "native"}
+    preset |= dict.fromkeys(("lr", "head_lr"), 0.001 * batch / 1024)
+    if scratch:
+        preset |= {"first_epochs": 750 if data == "cifar100" else 450, "optimiser": "adam"}
+    if method != "apg":
+        return preset
+    slots = {"cifar100": 500, "imagenet100": 1300}.get(data, 150)
+    preset |= {"knowledge_draws": 4 * slots, "knowledge_growth": 10 if slots == 150 else 5}
+    return preset | ({"generator_block": 10} if scratch else {"tri_weight": 0})
 
 
 def _benchmark(method: str, data: str, backbone: str) -> Settings:

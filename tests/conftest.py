@@ -10,6 +10,7 @@ from hypothesis import settings as hypothesis
 import hidekit
 from hidekit.backbone.vit import Backbone
 from hidekit.backbone.weights import find_weights
+from hidekit.runs import store
 
 hypothesis.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None
@@ -45,6 +46,8 @@ def tiny(tmp_path_factory):
         "projection": 200,
         "shared_blocks": 1,
         "pool_size": 6,
+        "generator_block": 1,
+        "knowledge_batch": 24,
         "precision": "fp32",
         "device": "cpu",
     }
@@ -71,6 +74,19 @@ def forbid_backbone(monkeypatch):
         raise AssertionError("the backbone ran")
 
     return lambda: monkeypatch.setattr(Backbone, "forward", refuse)
+
+
+@pytest.fixture
+def states(monkeypatch):
+    """Each state that a run saves, one per task."""
+    saved, write = [], store.write_model
+
+    def spy(folder, state, history):
+        saved.append({name: tensor.clone() for name, tensor in state.items()})
+        write(folder, state, history)
+
+    monkeypatch.setattr(store, "write_model", spy)
+    return saved
 
 
 @pytest.fixture

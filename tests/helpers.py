@@ -20,6 +20,11 @@ SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
 
 METHODS = tuple(CLASSES)
+MODULES = ("input", "lora", "adapter", "film")
+LEARNERS = {name: {"method": name} for name in METHODS}
+LEARNERS |= {f"hide-{name}": {"module": name} for name in MODULES}
+LEARNERS["apg-scratch"] = {"method": "apg", "backbone": "scratch-small", "image_size": 14}
+LEARNERS["apg-scratch"] |= {"first_epochs": 5, "batch_size": 12}
 AWKWARD = ("a_b & 50% $x$", "=1+1", "_under", "<b>bold", "café", "plain")
 TINY = {"patch_size": 4, "embed_dim": 32, "depth": 3, "num_heads": 2, "init_values": 0.7}
 

@@ -158,7 +158,7 @@ def test_ranpacs_adapter_runs_beside_the_mlp_and_trains_on_the_first_task_alone(
         side = (x @ own["down"][i].T + own["down_bias"][i]).relu() @ own["up"][i].T
         x = x + block.ls2(block.mlp(block.norm2(x))) + 0.1 * (side + own["up_bias"][i])
     expected, model = vit.norm(x)[:, 0], backbone(vit)
-    adapted = model(PIXELS, adapter=lambda block, x: ranpac.adapt(own, None, block, x))
+    adapted = model(PIXELS, edit=lambda *site: ranpac.adapt(own, None, *site))
     assert_close(adapted, expected, atol=1e-4, rtol=0)
     assert (adapted - model(PIXELS)).abs().max() > 1e-2
 
@@ -243,7 +243,10 @@ def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkey
         wanted.append(dict(part.split("=") for part in line.split()[1:]))
     small = {key: tiny[key] for key in ("data", "image_size", "projection", "precision", "device")}
     small |= {"backbone": deep, "tasks": 2, "epochs": 2, "align_steps": 5, "seed": 0}
-    recipes = [replace(configure("paper", **settings), **small) for settings in wanted]
+    small |= {"first_task": None, "generator_block": 3, "knowledge_draws": 8, "scenario": "class"}
+    untrained = small | {"backbone": "scratch-small", "image_size": 14, "first_epochs": 1}
+    recipes = [configure("paper", **settings) for settings in wanted]
+    recipes = [replace(config, **untrained if config.from_scratch else small) for config in recipes]
     recipes = {config.training_key(): config for config in recipes}
     steps, step = [], Optimiser.step
     monkeypatch.setattr(trainer.Optimiser, "step", lambda *given: steps.append(step(*given)))

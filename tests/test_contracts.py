@@ -6,35 +6,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import METHODS, write_class, write_data
+from helpers import LEARNERS, write_class, write_data
 from PIL import Image
 
 import hidekit
 from hidekit.data.folders import image_files
 from hidekit.data.images import Image as Handle
 from hidekit.methods import METHODS as CLASSES
-from hidekit.runs import store
 from hidekit.runs.engine import Job
 
-every_method = pytest.mark.parametrize("method", METHODS)
-continual_methods = pytest.mark.parametrize("method", [m for m in METHODS if m != "joint"])
+every_method = pytest.mark.parametrize("method", LEARNERS)
+continual_methods = pytest.mark.parametrize("method", [m for m in LEARNERS if m != "joint"])
 
 
 def images_of(run):
     return list(image_files(Path(run.config.data) / "test"))
-
-
-@pytest.fixture
-def states(monkeypatch):
-    """Each state that a run saves, one per task."""
-    saved, write = [], store.write_model
-
-    def spy(folder, state, history):
-        saved.append({name: tensor.clone() for name, tensor in state.items()})
-        write(folder, state, history)
-
-    monkeypatch.setattr(store, "write_model", spy)
-    return saved
 
 
 def same(one, other):
@@ -43,7 +29,7 @@ def same(one, other):
 
 @every_method
 def test_logits_ignore_batch_size_order_and_neighbours(trained, method):
-    run = trained.vary(method=method)
+    run = trained.vary(**LEARNERS[method])
     files = images_of(run)
     alone = run.logits(files, batch_size=1)
     assert len(files) > 64
@@ -57,9 +43,11 @@ def test_logits_ignore_batch_size_order_and_neighbours(trained, method):
     torch.testing.assert_close(run.logits([*noise, files[0]])[-1], alone[0], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["hide", "l2p", "dualprompt", "coda", "ranpac", "finetune"])
+@pytest.mark.parametrize(
+    "method", ["hide", "hide-lora", "l2p", "dualprompt", "coda", "apg", "ranpac", "finetune"]
+)
 def test_half_precision_ignores_batch_size_and_stays_near_fp32(trained, method):
-    full, files = trained.vary(method=method), images_of(trained)[::6]
+    full, files = trained.vary(**LEARNERS[method]), images_of(trained)[::6]
     run = full.vary(precision="bf16")
     assert run.record["precision"] == "bf16"
     assert torch.equal(run.logits(files, batch_size=1), run.logits(files[::-1], 7).flip(0))
@@ -69,7 +57,7 @@ def test_half_precision_ignores_batch_size_and_stays_near_fp32(trained, method):
 @continual_methods
 def test_a_later_tasks_images_change_nothing_learned_before_it(tiny, tmp_path, states, method):
     data = shutil.copytree(tiny["data"], tmp_path / "data")
-    settings = tiny | {"data": data, "method": method}
+    settings = tiny | {"data": data} | LEARNERS[method]
     first = hidekit.run(**settings, out=tmp_path / "first")
     write_class(data / "train" / first.classes[-1], pattern=99, count=15)
     second = hidekit.run(**settings, out=tmp_path / "second")
@@ -89,7 +77,7 @@ def test_earlier_prompts_never_change(tiny, states, ensemble):
 
 @continual_methods
 def test_learning_a_task_reads_no_other_tasks_images(trained, tmp_path, monkeypatch, method):
-    config = hidekit.config.configure(**trained.config.changes() | {"method": method})
+    config = hidekit.config.configure(**trained.config.changes() | LEARNERS[method])
     job, asked = Job(config, tmp_path), set()
     features, decode = job.bank._features, Handle.decode
 
@@ -99,7 +87,7 @@ def test_learning_a_task_reads_no_other_tasks_images(trained, tmp_path, monkeypa
 
     monkeypatch.setattr(job.bank, "_features", spy)
     monkeypatch.setattr(Handle, "decode", lambda image: asked.add(image.key) or decode(image))
-    learner = CLASSES[method](config, job.bank)
+    learner = CLASSES[config.method](config, job.bank)
     for task in map(job.stream.task, range(3)):
         asked.clear()
         learner.learn(task)
@@ -109,7 +97,7 @@ def test_learning_a_task_reads_no_other_tasks_images(trained, tmp_path, monkeypa
 @every_method
 def test_a_reloaded_model_needs_no_bank_and_no_data(tiny, tmp_path, method):
     data = shutil.copytree(tiny["data"], tmp_path / "data")
-    run = hidekit.run(**tiny | {"data": data, "method": method}, out=tmp_path / "runs")
+    run = hidekit.run(**tiny | {"data": data} | LEARNERS[method], out=tmp_path / "runs")
     test = run._stream.test
     pictures = [image.decode() for image in test.images]
     before = run._model.predict(test.images).logits
@@ -123,9 +111,13 @@ def test_a_reloaded_model_needs_no_bank_and_no_data(tiny, tmp_path, method):
 
 @pytest.mark.parametrize(
     "change",
-    [{"method": method} for method in METHODS]
-    + [{"statistics": "variance"}, {"statistics": "centroids"}, {"router": "lda", "head": "lda"}]
-    + [{"cr_form": "paper", "tii_head": "mlp"}],
+    [
+        *LEARNERS.values(),
+        {"statistics": "variance"},
+        {"statistics": "centroids"},
+        {"router": "lda", "head": "lda"},
+        {"cr_form": "paper", "tii_head": "mlp"},
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("kind", ["one image", "identical images", "all the same"])
@@ -144,6 +136,6 @@ def test_degenerate_classes_give_finite_results(tiny, tmp_path, kind, change):
 
 @every_method
 def test_every_method_learns(trained, method):
-    run = trained.vary(method=method)
+    run = trained.vary(**LEARNERS[method])
     assert run.faa > 2 * 100 / 6
     assert [len(row) for row in run.accuracy] == [1, 2, 3]

@@ -16,9 +16,9 @@ from PIL import Image
 from hidekit import HidekitError
 from hidekit.config import configure
 from hidekit.data import cifar
+from hidekit.data.division import divide, load_stream
 from hidekit.data.folders import as_images
 from hidekit.data.images import augment
-from hidekit.data.stream import divide, load_stream
 from hidekit.hardware import generator
 
 

@@ -23,7 +23,7 @@ from torchvision.datasets import CIFAR10, SVHN, FashionMNIST
 from hidekit import HidekitError
 from hidekit.config import configure
 from hidekit.data import images, photographs, small
-from hidekit.data.stream import load_stream
+from hidekit.data.division import load_stream
 from hidekit.downloads import Published
 
 NAMES = [*photographs.ARCHIVES, *small.FILES]
@@ -133,12 +133,23 @@ def notmnist():
     return content.getvalue()
 
 
+def satellite(root):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for label, name in enumerate(("AnnualCrop", "Forest", "River", "SeaLake")):
+            for row in range(10):
+                archive.writestr(f"{root}/{name}/{name}_{row}.jpg", picture(label, row))
+    return content.getvalue()
+
+
 @pytest.fixture
 def offered(loopback, monkeypatch):
     """Every data set is on the server. This gives the paths of each one's files there."""
     contents = {
         "imagenet-r": [imagenet_r()],
         "cub200": [cub200()],
+        "eurosat": [satellite("EuroSAT_RGB")],
+        "resisc45": [satellite("NWPU-RESISC45")],
         "mnist": idx(),
         "fashion-mnist": idx(),
         "svhn": svhn(monkeypatch),
@@ -164,7 +175,7 @@ def offered(loopback, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "counts"),
     [
-        ("imagenet-r", (4, 32, 8)),
+        *((name, (4, 32, 8)) for name in ("imagenet-r", "eurosat", "resisc45")),
         ("cub200", (4, 12, 8)),
         *((name, (10, 30, 20)) for name in ("mnist", "fashion-mnist", "svhn", "notmnist")),
         ("cifar10", (10, 50, 20)),
@@ -326,3 +337,21 @@ def test_photographs_are_decoded_in_workers_and_not_all_held(offered, monkeypatc
     assert len(decoded) == 40 + 32
     assert max(alive) <= torch.get_num_threads()
     assert threading.main_thread() not in threads
+
+
+def test_imagenet_100_is_the_first_hundred_classes_of_the_users_copy(tmp_path):
+    folder = tmp_path / "downloads" / "imagenet"
+    with pytest.raises(HidekitError, match=f"needs registration.*{folder}"):
+        stream("imagenet100")
+    names = [f"n0{1440764 + i}" for i in range(99)] + ["n01855672", "n01860187"]
+    for name in names:
+        for split, count in (("train", 2), ("val", 1)):
+            (folder / split / name).mkdir(parents=True)
+            for row in range(count):
+                (folder / split / name / f"{row}.JPEG").write_bytes(picture(0, row))
+    found = stream("imagenet100", tasks=11, first_task=50)
+    assert sorted(found.classes) == names[:100]
+    assert (len(found.train), len(found.test), found.task_sizes) == (200, 100, [50] + [5] * 10)
+    (folder / "train" / names[0]).rename(folder / "moved")
+    with pytest.raises(HidekitError, match="holds another subset"):
+        stream("imagenet100")

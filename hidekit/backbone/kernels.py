@@ -29,7 +29,7 @@ def pack(block: Any) -> None:
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
-    after = ("gelu", [], "none") if gelu else ("none", [], "")
+    after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, *after)
 
 
@@ -47,7 +47,7 @@ class _Frozen(torch.autograd.Function):
 
 
 class _Linear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: Any) -> None:
         super().__init__()
         weight, self.bias = linear.weight.data, linear.bias
         self.packed, self.transposed = (

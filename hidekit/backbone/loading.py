@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import timm
+import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import nn
@@ -25,6 +26,10 @@ _SHAPE = "hidden_size", "patch_size", "num_hidden_layers", "num_attention_heads"
 
 def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisation]:
     """The model for `size`-pixel inputs, and the input mean and deviation that it expects."""
+    if weights.file is None:
+        with torch.random.fork_rng([]):  # timm draws from the global generator.
+            torch.default_generator.manual_seed(int(weights.sha256[:15], 16))
+            return _check_size(_from_timm_name(weights.description, size), size), _IMAGENET
     state, described = read_state(weights.file), weights.description
     if "architecture" in described:
         vit = _from_timm_name(described, size)
@@ -37,13 +42,7 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
         mean, std = half if googles else _IMAGENET
         normalisation = described.get("image_mean", mean), described.get("image_std", std)
 
-    patch = vit.patch_embed.patch_size[0]
-    if size % patch:
-        below = max(size // patch, 1) * patch
-        raise HidekitError(
-            f"image_size={size} is not a multiple of this backbone's patch size, {patch}; "
-            f"choose from: {below}, {below + patch} and so on."
-        )
+    _check_size(vit, size)
     try:  # timm resizes the position embedding, and converts the formats that it knows.
         state = checkpoint_filter_fn(state, vit, adapt_layer_scale=True)
     except (RuntimeError, KeyError, ValueError) as error:
@@ -52,6 +51,17 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
     _check_matched(weights, state, vit.state_dict())
     vit.load_state_dict(state)
     return vit, normalisation
+
+
+def _check_size(vit: VisionTransformer, size: int) -> VisionTransformer:
+    patch = vit.patch_embed.patch_size[0]
+    if size % patch:
+        below = max(size // patch, 1) * patch
+        raise HidekitError(
+            f"image_size={size} is not a multiple of this backbone's patch size, {patch}; "
+            f"choose from: {below}, {below + patch} and so on."
+        )
+    return vit
 
 
 def _from_timm_name(described: dict[str, Any], size: int) -> VisionTransformer:

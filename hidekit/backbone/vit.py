@@ -1,7 +1,7 @@
 """The forward pass with per-image prompts, shared by training, prediction and probes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,11 @@ from hidekit.backbone import kernels
 from hidekit.backbone.loading import Normalisation
 from hidekit.errors import HidekitError
 
-Adapter = Callable[[int, Tensor], Tensor]
-"""From a block's index and the input of its MLP's norm, what to add to the block's output."""
+Edit = Callable[[int, str, Tensor, Tensor], Tensor]
+"""From a block's index, a site in it, and that site's input and output, the output to use.
+
+The sites are `norm1`, `qkv`, `norm2`, and `mlp`, whose input is that of its norm.
+"""
 
 
 @dataclass
@@ -80,7 +83,7 @@ class Backbone(nn.Module):
         prefix: Tensor | Sequence[Tensor] | None = None,
         *,
         inputs: Tensor | None = None,
-        adapter: Adapter | None = None,
+        edit: Edit | None = None,
         tokens: Tensor | None = None,
         trace: Trace | None = None,
     ) -> Tensor:
@@ -91,25 +94,52 @@ class Backbone(nn.Module):
         `inputs` [B, n, width] are extra tokens, without position embeddings.
         `tokens`, from `draw_tokens`, names the only tokens that each image keeps.
         """
+        x = self.stem(pixels, 0)
+        return self.finish(x, 0, prefix, inputs=inputs, edit=edit, tokens=tokens, trace=trace)
+
+    def stem(self, pixels: Tensor, blocks: int) -> Tensor:
+        """The tokens after the first `blocks` blocks, with no prompt: [B, tokens, width]."""
+        with self._precision():
+            x = self.vit.patch_embed((pixels.to(self.device) - self.mean) / self.std)
+            x = self.vit.norm_pre(self.vit._pos_embed(x.float()))
+            for index in range(blocks):
+                x = self._block(index, x, None, None, None)
+        return x
+
+    def finish(
+        self,
+        x: Tensor,
+        start: int,
+        prefix: Tensor | Sequence[Tensor] | None = None,
+        *,
+        inputs: Tensor | None = None,
+        edit: Edit | None = None,
+        tokens: Tensor | None = None,
+        trace: Trace | None = None,
+    ) -> Tensor:
+        """The rest of `forward`, from the tokens that `stem` gives after `start` blocks."""
         prefixes = prefix.unbind(1) if isinstance(prefix, Tensor) else prefix or ()
-        prompted = len(prefixes)
+        self.check_blocks(len(prefixes))
+        if tokens is not None:
+            x = x.take_along_dim(tokens.to(self.device)[..., None], dim=1)
+        own = x.shape[1]
+        if inputs is not None:  # Attention ignores order, so the end is as good as the front.
+            x = torch.cat([x, inputs.expand(len(x), -1, -1)], dim=1)
+        with self._precision():
+            for index in range(start, self.depth):
+                rows = prefixes[index] if index < len(prefixes) else None
+                x = self._block(index, x, rows, edit, trace)
+        return self.vit.forward_head(self.vit.norm(x[:, :own]), pre_logits=True)
+
+    def check_blocks(self, prompted: int) -> None:
         if prompted > self.depth:
             raise HidekitError(
                 f"prompt_blocks={prompted} exceeds the backbone's {self.depth} blocks."
             )
+
+    def _precision(self) -> AbstractContextManager[Any]:
         half = self.dtype != torch.float32
-        with torch.autocast(self.device.type, self.dtype) if half else nullcontext():
-            x = self.vit.patch_embed((pixels.to(self.device) - self.mean) / self.std)
-            x = self.vit.norm_pre(self.vit._pos_embed(x.float()))  # [B, tokens, width]
-            if tokens is not None:
-                x = x.take_along_dim(tokens.to(self.device)[..., None], dim=1)
-            own = x.shape[1]
-            if inputs is not None:  # Attention ignores order, so the end is as good as the front.
-                x = torch.cat([x, inputs], dim=1)
-            for index in range(self.depth):
-                rows = prefixes[index] if index < prompted else None
-                x = self._block(index, x, rows, adapter, trace)
-        return self.vit.forward_head(self.vit.norm(x[:, :own]), pre_logits=True)
+        return torch.autocast(self.device.type, self.dtype) if half else nullcontext()
 
     def draw_tokens(self, images: int, share: float, random: torch.Generator) -> Tensor | None:
         """For each image, the class token and a random `share` of the patches: [images, kept]."""
@@ -125,20 +155,21 @@ class Backbone(nn.Module):
         index: int,
         x: Tensor,
         rows: Tensor | None,
-        adapter: Adapter | None,
+        edit: Edit | None,
         trace: Trace | None,
     ) -> Tensor:
         block: Any = self.vit.blocks[index]
         if not _is_standard(block):
-            if rows is not None or adapter is not None or trace is not None:
+            if rows is not None or edit is not None or trace is not None:
                 raise HidekitError(
                     "This ViT's blocks do not use standard attention, so it takes no prompts, "
                     "adapters or attention probes; use another backbone or a frozen method."
                 )
             return block(x)
-        attn = block.attn
-        normed = block.norm1(x)
-        q, k, v = attn.qkv(normed).unflatten(-1, (3, attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        attn, edit = block.attn, edit or _unchanged
+        normed = edit(index, "norm1", x, block.norm1(x))
+        qkv = edit(index, "qkv", normed, attn.qkv(normed))
+        q, k, v = qkv.unflatten(-1, (3, attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
         if rows is not None:
             prefix_k, prefix_v = self._prefix_heads(attn, rows).to(k.dtype)
             k = torch.cat([prefix_k.expand(len(x), -1, -1, -1), k], dim=2)
@@ -150,8 +181,8 @@ class Backbone(nn.Module):
             q, x = q[:, :, :1], x[:, :1]
         mixed = kernels.attend(q, k, v).transpose(1, 2).flatten(2)
         x = x + block.ls1(attn.proj(attn.norm(mixed)))
-        update = block.ls2(block.mlp(block.norm2(x)))
-        x = x + update if adapter is None else x + update + adapter(index, x)
+        normed = edit(index, "norm2", x, block.norm2(x))
+        x = x + edit(index, "mlp", x, block.ls2(block.mlp(normed)))
         if trace is not None:
             trace.class_token.append(x[:, 0].clone())
         return x
@@ -162,6 +193,10 @@ class Backbone(nn.Module):
             projected = attn.qkv(rows).unflatten(-1, (3, -1))  # [B, 2, length, qkv, width]
             rows = torch.stack([projected[:, 0, :, 1], projected[:, 1, :, 2]], dim=1)
         return rows.unflatten(-1, (attn.num_heads, -1)).permute(1, 0, 3, 2, 4)
+
+
+def _unchanged(block: int, site: str, x: Tensor, y: Tensor) -> Tensor:
+    return y
 
 
 def _is_standard(block: nn.Module) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from hidekit.downloads import Published, fetch
 from hidekit.errors import HidekitError, listing
+from hidekit.files import digest
 
 ALIASES = {
     "dinov2-small": "facebook/dinov2-small",
@@ -22,7 +23,11 @@ CHECKPOINTS = {  # Not on the hub, and published without checksums.
     "ibot-1k": Published(f"{_IBOT}/vitb_16/checkpoint_teacher.pth"),
     "moco-1k": Published("https://dl.fbaipublicfiles.com/moco-v3/vit-b-300ep/vit-b-300ep.pth.tar"),
 }
-BACKBONES = (*ALIASES, *CHECKPOINTS)
+UNTRAINED = {  # APG's ViT with as many parameters as ResNet-18, and one that a CPU can train.
+    "scratch": {"embed_dim": 256, "depth": 12, "num_heads": 8, "patch_size": 16},
+    "scratch-small": {"embed_dim": 96, "depth": 6, "num_heads": 3, "patch_size": 7},
+}
+BACKBONES = (*ALIASES, *CHECKPOINTS, *UNTRAINED)
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _DESCRIPTIONS = ("config.json", "preprocessor_config.json")
 
@@ -32,17 +37,21 @@ class Weights:
     """A checkpoint, its hash, and what its publisher says of the architecture and the input.
 
     `description` is a transformers configuration (it has `model_type`), a timm one (it has
-    `architecture`), or empty for a bare file.
+    `architecture`), or empty for a bare file. Untrained weights have no file: they are drawn
+    from their hash.
     """
 
-    file: Path
+    file: Path | None
     sha256: str
     description: dict[str, Any]
 
 
-def find_weights(name: str, architecture: str | None = None) -> Weights:
+def find_weights(name: str, architecture: str | None = None, seed: int = 0) -> Weights:
     """Resolve an alias, a path, a hub id or a timm name, downloading if need be."""
     description: dict[str, Any] = {}
+    if name in UNTRAINED:
+        description = {"architecture": "vit_tiny_patch16_224", "model_args": UNTRAINED[name]}
+        return Weights(None, digest(description, seed), description)
     if name in CHECKPOINTS:
         file = fetch(name, CHECKPOINTS[name], name)
     elif name not in ALIASES and Path(name).exists():

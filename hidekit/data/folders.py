@@ -3,6 +3,7 @@
 import unicodedata
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +60,40 @@ def _at_path(path: Path) -> list[Image]:
 
 def read_folder(path: Path) -> tuple[Classes, Classes | None]:
     """The training images, and the test images if the folder sets any apart."""
+    with _opened(path) as top:
+        root = _unwrap(top)
+        train, test = _splits(root) or (root, None)
+        return _classes(train), _classes(test) if test else None
+
+
+def domain_folders(path: Path) -> dict[str, tuple[File, File | None]]:
+    """Each domain's training and test folders. The split may lie above the domains or in each."""
+    with _opened(path) as root:
+        while not _splits(root) and len(children := _folders(root)) == 1 and _folders(children[0]):
+            root = children[0]
+        train, test = _splits(root) or (root, None)
+        tests = {_name(folder): folder for folder in _folders(test)} if test else {}
+        return {_name(d): _splits(d) or (d, tests.get(_name(d))) for d in _folders(train)}
+
+
+def read_domains(path: Path) -> tuple[Classes, Classes | None]:
+    """As `read_folder`, with each class named `<domain>/<class>`."""
+    domains = domain_folders(path)
+    if len(domains) < 2 or not all(_folders(train) for train, _ in domains.values()):
+        raise HidekitError(f"{path} needs <domain>/<class>/ folders, for at least two domains.")
+    splits: tuple[Classes, Classes] = {}, {}
+    with _opened(path):
+        for domain, folders in domains.items():
+            for split, folder in zip(splits, folders, strict=True):
+                classes = _classes(folder) if folder else {}
+                split.update({f"{domain}/{name}": images for name, images in classes.items()})
+    return splits[0], splits[1] or None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[File]:
     try:
-        root = _unwrap(path if path.is_dir() else zipfile.Path(path))
-        if splits := _splits(root):
-            return _classes(splits[0]), _classes(splits[1]) if splits[1] else None
-        return _classes(root), None
+        yield path if path.is_dir() else zipfile.Path(path)
     except zipfile.BadZipFile as error:
         raise HidekitError(f"{path} is not a folder or an intact zip file ({error}).") from error
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from hidekit.data import cifar, photographs, small
-from hidekit.data.folders import Classes, read_folder
+from hidekit.data import cifar, domains, photographs, small
+from hidekit.data.folders import Classes, domain_folders, read_domains, read_folder
 from hidekit.errors import HidekitError
 
 
@@ -15,6 +15,16 @@ class Source(NamedTuple):
     classes: int
     train: int
     test: int
+    domains: int = 0
+
+
+def _superclasses() -> tuple[Classes, Classes | None]:
+    train, test = _at(cifar.locate())
+    return domains.superclasses(train), test and domains.superclasses(test)
+
+
+def _rotated_digits() -> tuple[Classes, None]:
+    return domains.rotated(small.digits()[0]), None
 
 
 SOURCES = {
@@ -27,6 +37,11 @@ SOURCES = {
     "cifar10": Source(small.cifar10, 10, 50_000, 10_000),
     "notmnist": Source(small.notmnist, 10, 16_900, 1_900),
     "fashion-mnist": Source(small.fashion_mnist, 10, 60_000, 10_000),
+    "eurosat": Source(photographs.eurosat, 10, 21_600, 5_400),
+    "resisc45": Source(photographs.resisc45, 45, 25_200, 6_300),
+    "imagenet100": Source(photographs.imagenet100, 100, 129_000, 5_000),
+    "cifar100-superclasses": Source(_superclasses, 100, 50_000, 10_000, domains=5),
+    "rotated-digits": Source(_rotated_digits, 40, 1_438, 359, domains=len(domains.ANGLES)),
 }
 _FIVE = ["svhn", "mnist", "cifar10", "notmnist", "fashion-mnist"]
 NAMES = (*SOURCES, "five-datasets")
@@ -45,15 +60,27 @@ def is_users_own(data: str) -> bool:
     return not (named or cifar.is_official(path) or photographs.cub_folder(path))
 
 
-def read(data: str) -> tuple[Classes, Classes | None]:
+def count_domains(data: str, by_domain: bool) -> int:
+    """A named data set's domains or, if it is to be read `by_domain`, a folder's."""
+    if data in SOURCES:
+        return SOURCES[data].domains
+    return len(domain_folders(Path(data))) if by_domain and Path(data).exists() else 0
+
+
+def read(data: str, by_domain: bool = False) -> tuple[Classes, Classes | None]:
     """The training images, and the test images if the data set has its own."""
+    if by_domain and data in SOURCES and not SOURCES[data].domains:
+        named = ", ".join(name for name, source in SOURCES.items() if source.domains)
+        raise HidekitError(
+            f"{data} has no domains; choose from: {named}, or a folder of <domain>/<class>/."
+        )
     if data in SOURCES:
         return SOURCES[data].read()
     if not Path(data).exists():
         raise HidekitError(
             f"Unknown data {data!r}; choose from: {', '.join(NAMES)}, or an existing folder or zip."
         )
-    return _at(Path(data))
+    return read_domains(Path(data)) if by_domain else _at(Path(data))
 
 
 def _at(path: Path) -> tuple[Classes, Classes | None]:

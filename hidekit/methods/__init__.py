@@ -1,5 +1,6 @@
 """Continual-learning methods, behind one small interface."""
 
+from hidekit.methods.apg.method import APG
 from hidekit.methods.base import Method
 from hidekit.methods.coda import Coda
 from hidekit.methods.dualprompt import DualPrompt
@@ -19,6 +20,7 @@ METHODS: dict[str, type[Method]] = {
     "sprompt": SPrompt,
     "sprompt++": SPrompt,  # The same learner, preset to one head.
     "coda": Coda,
+    "apg": APG,
     "ncm": NearestMean,
     "lda": Discriminant,
     "ranpac": RanPAC,

@@ -13,7 +13,7 @@ from hidekit.data.images import Image
 from hidekit.data.stream import Task
 from hidekit.hardware import generator
 from hidekit.methods.base import Kept, State
-from hidekit.methods.trainer import Batch, Optimiser, step_cost, train
+from hidekit.methods.trainer import Batch, Optimiser, first_stage, step_cost, train
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
@@ -34,6 +34,8 @@ class WholeNetwork(Kept):
     def descend(self, task: Task, first_class: int) -> None:
         """Train the network, and the head from `first_class` on, by cross-entropy over those."""
         config, bank, network = self.config, self.bank, self.network
+        if config.from_scratch and task.index == 0:
+            config = first_stage(config)
         random = generator(config.seed, "head", task.index)
         self.append(
             "weight", 1e-4 * torch.randn(len(task.classes), network.width, generator=random)
@@ -53,9 +55,11 @@ class WholeNetwork(Kept):
         train(task, loss, optimiser, config, bank, f"task {task.index + 1}")
         for name, rows in (("weight", weight), ("bias", bias)):
             self.kept[name] = torch.cat([self.kept[name][:first_class], rows.detach().cpu()])
-        self.kept |= {
-            _NETWORK + key: value.cpu() for key, value in network.vit.state_dict().items()
-        }
+        self.keep_network()
+
+    def keep_network(self) -> None:
+        state = self.network.vit.state_dict()
+        self.kept |= {_NETWORK + key: value.cpu() for key, value in state.items()}
 
     def features(self, images: Sequence[Image]) -> Tensor:
         return self.bank.passing(images, lambda pixels, _: self.network(pixels))

@@ -14,23 +14,25 @@ from torch import Tensor
 from hidekit.bank import fingerprint
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.hardware import generator
+from hidekit.hardware import generator, on_device
 from hidekit.methods.base import State
 from hidekit.methods.frozen import RandomProjection
 from hidekit.methods.pool import cosines, uniform
-from hidekit.methods.trainer import Batch, Optimiser, step_cost, train
+from hidekit.methods.trainer import Batch, Optimiser, dropout, step_cost, train
 
 _BOTTLENECK, _SCALE, _DROPOUT = 64, 0.1, 0.1
 _ADAPTERS = ("down", "down_bias", "up", "up_bias")  # Each has a row for every block.
 
 
-def adapt(adapters: State, random: torch.Generator | None, block: int, x: Tensor) -> Tensor:
-    """0.1 · Up(dropout(ReLU(Down x))). Dropout needs `random`."""
+def adapt(
+    adapters: State, random: torch.Generator | None, block: int, site: str, x: Tensor, y: Tensor
+) -> Tensor:
+    """Add 0.1 · Up(dropout(ReLU(Down x))) to the MLP's output. Dropout needs `random`."""
+    if site != "mlp":
+        return y
     hidden = F.linear(x, adapters["down"][block], adapters["down_bias"][block]).relu()
-    if random is not None:
-        kept = torch.rand(hidden.shape, generator=random, device=random.device) >= _DROPOUT
-        hidden = hidden * kept.to(x.device) / (1 - _DROPOUT)
-    return _SCALE * F.linear(hidden, adapters["up"][block], adapters["up_bias"][block])
+    hidden = dropout(hidden, _DROPOUT, random)
+    return y.float() + _SCALE * F.linear(hidden, adapters["up"][block], adapters["up_bias"][block])
 
 
 class RanPAC(RandomProjection):
@@ -42,9 +44,7 @@ class RanPAC(RandomProjection):
     def features(self, images: Sequence[Image]) -> Tensor:
         bank, adapters = self.bank, {name: self.kept[name] for name in _ADAPTERS}
         adapter = partial(adapt, {k: v.to(bank.device) for k, v in adapters.items()}, None)
-        return bank.fixed(
-            images, fingerprint(adapters), lambda x: bank.backbone(x, adapter=adapter)
-        )
+        return bank.fixed(images, fingerprint(adapters), lambda x: bank.backbone(x, edit=adapter))
 
     def work(self, task: Task, test_images: Sequence[Image]) -> float:
         training = 0 if task.index else step_cost(self.config) * self.config.epochs
@@ -63,11 +63,10 @@ class RanPAC(RandomProjection):
             "scale": torch.ones(()),
         }
         own = {name: tensor.to(bank.device).requires_grad_() for name, tensor in start.items()}
-        dropout = torch.Generator(bank.device).manual_seed(random.initial_seed())
+        adapter = partial(adapt, own, on_device(random, bank.device))
 
         def loss(batch: Batch) -> Tensor:
-            adapter = partial(adapt, own, dropout)
-            features = backbone(batch.pixels, adapter=adapter, tokens=batch.tokens)
+            features = backbone(batch.pixels, edit=adapter, tokens=batch.tokens)
             return F.cross_entropy(own["scale"] * cosines(features, own["head"]), batch.labels)
 
         adapters, head = [own[name] for name in _ADAPTERS], [own["head"], own["scale"]]

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.optim import SGD, Adam
+from torch.optim import SGD, Adam, AdamW
 
 from hidekit import progress
 from hidekit.bank import Bank
@@ -15,6 +17,12 @@ from hidekit.data.images import augment, stack
 from hidekit.data.stream import Task
 from hidekit.errors import HidekitError
 from hidekit.hardware import generator
+
+_OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": Adam,
+    "adamw": partial(AdamW, weight_decay=0.05),
+    "sgd": partial(SGD, momentum=0.9, weight_decay=5e-4),
+}
 
 
 class Batch(NamedTuple):
@@ -27,7 +35,24 @@ class Batch(NamedTuple):
 def step_cost(config: Config) -> float:
     """Forward passes per training image: backward costs about one more, or two for the weights."""
     passes = 3.2 if config.method in ("slca", "finetune", "joint") else 2.2
+    if config.method == "apg":  # Only the blocks above the generator, which are about half.
+        passes /= 2
     return passes * config.keep_patches
+
+
+def dropout(x: Tensor, share: float, random: torch.Generator | None) -> Tensor:
+    """Dropout that draws from `random`, and is off without one."""
+    if random is None:
+        return x
+    kept = torch.rand(x.shape, generator=random, device=random.device) >= share
+    return x * kept.to(x.device) / (1 - share)
+
+
+def warm_cosine(done: float, warm: float, first: float, floor: float) -> float:
+    """Rises from `first` to 1 while `done` is below `warm`, then falls to `floor` at 1."""
+    if done < warm:
+        return first + (1 - first) * done / warm
+    return floor + (1 - floor) * (1 + math.cos(math.pi * (done - warm) / (1 - warm))) / 2
 
 
 def rate(config: Config, step: int, steps_per_epoch: int) -> float:
@@ -37,13 +62,15 @@ def rate(config: Config, step: int, steps_per_epoch: int) -> float:
         return (1 + math.cos(math.pi * (step / (config.epochs * steps_per_epoch)))) / 2
     if config.schedule == "quarter-cosine":  # CODA-Prompt's.
         return math.cos(99 * math.pi * epoch / (200 * max(config.epochs - 1, 1)))
+    if config.schedule == "warm-cosine":  # APG's.
+        return warm_cosine(step / (config.epochs * steps_per_epoch), 0.05, 0.1, 0.5)
     if config.schedule == "step":
         return 0.1 if epoch / config.epochs >= config.decay_at else 1.0
     return 1.0
 
 
 class Optimiser:
-    """Adam with gradients clipped at norm 1, or SGD with momentum and weight decay.
+    """Adam with gradients clipped at norm 1, SGD with momentum and weight decay, or AdamW.
 
     In fp16 the loss is scaled.
     """
@@ -57,11 +84,7 @@ class Optimiser:
     ) -> None:
         self.parameters = [tensor for tensors, _ in groups for tensor in tensors]
         given = [{"params": tensors, "lr": lr} for tensors, lr in groups]
-        self.inner = (
-            SGD(given, momentum=0.9, weight_decay=5e-4, fused=fused)
-            if kind == "sgd"
-            else Adam(given, fused=fused)
-        )
+        self.inner, self._clips = _OPTIMISERS[kind](given, fused=fused), kind == "adam"
         self.scaler = torch.GradScaler(self.parameters[0].device.type, enabled=precision == "fp16")
         self._rates = [lr for _, lr in groups]
 
@@ -71,7 +94,7 @@ class Optimiser:
             group["lr"] = lr * rate
         self.inner.zero_grad()
         self.scaler.scale(loss).backward()
-        if isinstance(self.inner, Adam):
+        if self._clips:
             self.scaler.unscale_(self.inner)
             torch.nn.utils.clip_grad_norm_(self.parameters, 1.0)
         self.scaler.step(self.inner)
@@ -85,6 +108,7 @@ def train(
     config: Config,
     bank: Bank,
     stage: str,
+    schedule: Callable[[Config, int, int], float] = rate,
 ) -> None:
     """Minimise `loss` over the task's augmented images, which stay on the device as uint8."""
     pixels = stack(task.images, config.image_size).to(bank.device)
@@ -99,12 +123,22 @@ def train(
             view = augment(pixels[rows], config.crop, config.flip, random)
             tokens = bank.backbone.draw_tokens(len(rows), config.keep_patches, patches)
             value = loss(Batch(view, labels[rows], rows, tokens))
-            optimiser.step(value, rate(config, epoch * steps + step, steps))
+            optimiser.step(value, schedule(config, epoch * steps + step, steps))
             total += value.detach()
             progress.advance(stage, step_cost(config) * len(rows))
-        # Once an epoch, since reading a value makes the host wait for a GPU.
-        if not all(tensor.isfinite().all() for tensor in [total, *optimiser.parameters]):
-            raise HidekitError(
-                f"The loss is not finite in {stage}, epoch {epoch + 1}; "
-                "lower lr, head_lr or cr_weight, or set precision to fp32."
-            )
+        check_finite([total, *optimiser.parameters], f"{stage}, epoch {epoch + 1}")
+
+
+def check_finite(tensors: list[Tensor], stage: str) -> None:
+    """Once an epoch, since reading a value makes the host wait for a GPU."""
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise HidekitError(
+            f"The loss is not finite in {stage}; "
+            "lower lr, head_lr or cr_weight, or set precision to fp32."
+        )
+
+
+def first_stage(config: Config) -> Config:
+    """The settings with which an untrained backbone learns the first task."""
+    epochs = config.first_epochs or config.epochs
+    return replace(config, epochs=epochs, lr=config.first_lr, head_lr=config.first_lr)

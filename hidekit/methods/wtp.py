@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.backbone import modules
 from hidekit.bank import Bank
 from hidekit.config import Config
 from hidekit.data.stream import Task
@@ -30,8 +31,7 @@ class WithinTask:
     def __init__(self, config: Config, bank: Bank, classes: int, past: Sequence[Learned]) -> None:
         self.config, self.backbone = config, bank.backbone
         device, width = self.backbone.device, self.backbone.width
-        shape = config.prompt_blocks, 2, config.prompt_length, width
-        first = 2 * torch.rand(shape, generator=generator(config.seed, "prompt")) - 1
+        first = modules.start(config, width, generator(config.seed, "prompt"))
         self.own = (past[-1].own if past else first).to(device, copy=True).requires_grad_()
         # Only this task's rows exist, which is what masking the other logits amounts to.
         self.weight = torch.zeros(classes, width, device=device, requires_grad=True)
@@ -46,7 +46,9 @@ class WithinTask:
 
     def loss(self, batch: Batch) -> Tensor:
         config = self.config
-        features = self.backbone(batch.pixels, self.prompt()[None], tokens=batch.tokens)
+        features = modules.instructed(
+            self.backbone, config.module, batch.pixels, self.prompt()[None], tokens=batch.tokens
+        )
         loss = F.cross_entropy(F.linear(features, self.weight, self.bias), batch.labels)
         if config.cr_weight:
             cr = CR[config.cr_form](features, self.old_means, config.cr_temperature)

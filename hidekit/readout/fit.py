@@ -18,7 +18,7 @@ from hidekit.readout.statistics import ClassStatistics, Mixtures
 class Learned(NamedTuple):
     """What training on one task yields. No readout setting affects it."""
 
-    prompt: Tensor  # p_t: [blocks, 2, length, width]
+    prompt: Tensor  # p_t, or another module: [blocks, parts, rows, width]
     own: Tensor  # e_t, which later prompts inherit
     weight: Tensor  # The task's rows of the head: [classes, width]
     bias: Tensor

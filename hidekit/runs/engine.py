@@ -10,11 +10,13 @@ from filelock import FileLock, Timeout
 from hidekit import progress
 from hidekit.bank import Bank
 from hidekit.config import Config
-from hidekit.data.stream import Stream, load_stream
+from hidekit.data.division import load_stream
+from hidekit.data.stream import Stream
 from hidekit.errors import HidekitError
 from hidekit.files import digest
 from hidekit.methods import METHODS
 from hidekit.methods.finetune import Joint
+from hidekit.methods.scenarios import conclude
 from hidekit.runs import store
 from hidekit.runs.record import make_record, score
 
@@ -34,7 +36,9 @@ class Job:
         training = digest(
             RECIPE, self.bank.identity, train, config.seed, config.training_settings()
         )
-        rest = digest(training, test, self.stream.classes, config.readout_settings())
+        rest = digest(
+            training, test, self.stream.classes + self.stream.domains, config.readout_settings()
+        )
         self.training = training[:10]
         self.folder = out / f"{config.method}-{self.training}-{rest[:8]}"
 
@@ -90,7 +94,9 @@ class Job:
                 method.learn(task)
                 learned = perf_counter()
                 seen = stream.seen(task.index)
-                scores = score(method.predict(seen.images, seen.tasks), seen)
+                prediction = method.predict(seen.images, seen.tasks)
+                answer = conclude(prediction, config.scenario, stream.task_sizes, seen.tasks)
+                scores = score(answer, seen)
                 seconds = {"learn": learned - started, "evaluate": perf_counter() - learned}
                 history.append(scores | {part: round(s, 2) for part, s in seconds.items()})
                 store.write_model(folder, method.state(), history)

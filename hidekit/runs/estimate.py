@@ -6,17 +6,17 @@ from time import perf_counter
 
 import torch
 
-from hidekit.backbone.weights import BACKBONES
+from hidekit.backbone.weights import BACKBONES, UNTRAINED
 from hidekit.bank import Bank
 from hidekit.config import Config
 from hidekit.data import sources
-from hidekit.data.stream import load_stream
+from hidekit.data.division import load_stream
 from hidekit.hardware import DTYPES, choose_device, choose_precision
 from hidekit.methods.sprompt import PROMPTS_PER_TEST_IMAGE
 from hidekit.methods.trainer import step_cost
 
-# Width, depth and patch size.
 _SHAPES = dict.fromkeys(BACKBONES, (768, 12, 16)) | {"dinov2-small": (384, 12, 14)}
+_SHAPES |= {name: (v["embed_dim"], v["depth"], v["patch_size"]) for name, v in UNTRAINED.items()}
 _EFFICIENCY = 0.8  # The share of a forward pass that goes on matrix products.
 
 
@@ -25,7 +25,7 @@ def estimate_seconds(config: Config, *, trained: bool = False, features: bool = 
 
     With `trained` the prompts exist already, and with `features` the uninstructed features do.
     """
-    (width, depth, _), tokens = _shape(config), _tokens(config)
+    (width, depth, _), tokens = shape(config), _tokens(config)
     operations = depth * tokens * width * (24 * width + 4 * tokens)
     device = choose_device(config.device)
     rate = _operations_per_second(device, choose_precision(config.precision, device))
@@ -44,6 +44,9 @@ def _passes(config: Config, trained: bool, features: bool) -> float:
     plain = 0 if features or trained else train + test
     training, method = train * step_cost(config) * config.epochs, config.method
     retesting = test * (config.tasks + 1) / 2  # Every seen task, after each task.
+    if config.from_scratch:
+        first = 0.5 if config.first_task else 1 / config.tasks  # About its share of the images.
+        training += 3.2 * train * (1 if method == "joint" else first) * (config.first_epochs or 0)
     if config.prompted and trained:
         return test / 2  # Another router sends some images to other prompts.
     if config.prompted:
@@ -53,7 +56,9 @@ def _passes(config: Config, trained: bool, features: bool) -> float:
         queries = train * config.epochs if config.query == "augmented" else 0
         extra = config.top_k * config.prompt_length if method == "l2p" else 0
         return plain + queries + (training + retesting) * (1 + extra / _tokens(config))
+    lower_blocks = 1 if config.crop == 1 and not config.distort else 1 + config.epochs
     return {
+        "apg": training + (lower_blocks * train + test + 2 * train + retesting) / 2,
         "ranpac": training / config.tasks + train + test,
         "slca": training + train + retesting,
         "finetune": training + retesting,
@@ -76,10 +81,11 @@ def _image_counts(config: Config) -> tuple[int, int]:
 
 
 def _tokens(config: Config) -> int:
-    return (config.image_size // _shape(config)[2]) ** 2 + 1
+    return (config.image_size // shape(config)[2]) ** 2 + 1
 
 
-def _shape(config: Config) -> tuple[int, int, int]:
+def shape(config: Config) -> tuple[int, int, int]:
+    """The backbone's width, depth and patch size."""
     if config.backbone in _SHAPES:
         return _SHAPES[config.backbone]
     backbone = Bank(config).backbone

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 from hidekit import progress
 from hidekit.config import Config, Statistics
 from hidekit.methods.hide import HiDe, remember
+from hidekit.methods.scenarios import conclude
 from hidekit.methods.sprompt import predict
 from hidekit.readout.fit import Memory, Readout, fit_head, fit_router
 from hidekit.runs.record import results, score
@@ -84,7 +85,8 @@ class Readouts:
             Readout(config, stream.task_sizes[: index + 1], router, head),
             stream.seen(index),
         )
-        return score(predict(readout, bank, self._model.prompts, seen.images, seen.tasks), seen)
+        prediction = predict(readout, bank, self._model.prompts, seen.images, seen.tasks)
+        return score(conclude(prediction, config.scenario, stream.task_sizes, seen.tasks), seen)
 
     def _memories(self, config: Config) -> list[Memory]:
         def build() -> list[Memory]:

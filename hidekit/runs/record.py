@@ -13,13 +13,14 @@ from hidekit.bank import Bank
 from hidekit.config import Config
 from hidekit.data.stream import Split, Stream
 from hidekit.methods.base import Prediction
-from hidekit.runs.store import FORMAT, Record
+from hidekit.runs.store import FORMAT, Record, with_stage_accuracy
 
 
 def score(prediction: Prediction, seen: Split) -> Record:
     """One row of the accuracy matrix, in per cent, and how the tasks were identified."""
     tasks = int(seen.tasks.max()) + 1
-    right = (prediction.logits.argmax(1) == seen.labels).double()
+    labels = seen.labels % prediction.logits.shape[1]  # Domains repeat the same classes.
+    right = (prediction.logits.argmax(1) == labels).double()
     counts = torch.bincount(seen.tasks * tasks + prediction.tasks, minlength=tasks**2)
     confusion = counts.view(tasks, tasks)  # [true, inferred]
     return {
@@ -32,7 +33,7 @@ def score(prediction: Prediction, seen: Split) -> Record:
 def results(history: list[Record]) -> Record:
     """The metrics of the scores after each task."""
     accuracy = [stage["accuracy"] for stage in history]
-    return {
+    record = {
         "faa": metrics.faa(accuracy),
         "caa": metrics.caa(accuracy),
         "ffm": metrics.ffm(accuracy),
@@ -42,6 +43,7 @@ def results(history: list[Record]) -> Record:
         "task_accuracy_curve": [stage["task_accuracy"] for stage in history],
         "task_confusion": history[-1]["task_confusion"],
     }
+    return with_stage_accuracy(record)
 
 
 def describe(records: Sequence[Record]) -> str:
@@ -57,6 +59,9 @@ def describe(records: Sequence[Record]) -> str:
     methods = {record["config"]["method"] for record in records}
     cut = {len(r["classes"]) for r in records if r["config"].get("classes_per_task")}
     classes = f", cut to {' or '.join(map(str, sorted(cut)))} classes" if cut else ""
+    scenarios = {record["config"].get("scenario", "class") for record in records}
+    if len(scenarios) == 1 and scenarios != {"class"}:
+        classes += f", {scenarios.pop()}-incremental"
     parts = [
         each("{method}") if len(methods) <= 4 else f"{len(methods)} methods",
         each("{scale}") + " scale",
@@ -77,7 +82,8 @@ def make_record(
         "id": name,
         "config": asdict(config),
         **results(history),
-        "classes": stream.classes,
+        "classes": list(dict.fromkeys(stream.classes)),
+        **({"domains": stream.domains} if stream.domains else {}),
         "task_sizes": stream.task_sizes,
         "n_train": len(stream.train),
         "n_test": len(stream.test),

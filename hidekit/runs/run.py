@@ -15,16 +15,19 @@ from torch import Tensor
 from hidekit import progress
 from hidekit.bank import Bank
 from hidekit.config import Config, configure
+from hidekit.data.division import load_stream
 from hidekit.data.folders import as_images
-from hidekit.data.stream import Stream, load_stream
+from hidekit.data.stream import Stream
 from hidekit.errors import HidekitError, listing
 from hidekit.files import runs_folder
 from hidekit.methods import METHODS
 from hidekit.methods.base import Method, Prediction
+from hidekit.methods.scenarios import conclude
 from hidekit.methods.sprompt import SPrompt
 from hidekit.runs import store
 from hidekit.runs.engine import BANK, Job
 from hidekit.runs.record import describe
+from hidekit.validation import with_protocol
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
     from hidekit.figures.canvas import Plot
 
 Picture = str | Path | Pillow.Image | np.ndarray
+Pictures = Picture | Sequence[Picture]
+Given = int | Sequence[int] | None
 
 
 class Run:
@@ -49,19 +54,24 @@ class Run:
 
     def vary(self, **settings: Any) -> "Run":
         """This run with `settings` changed. A change of readout alone trains nothing."""
-        return run(**self.config.changes() | settings, out=self.folder.parent)
+        return run(**self.config.changes() | with_protocol(settings), out=self.folder.parent)
 
-    def logits(self, images: Picture | Sequence[Picture], batch_size: int | None = None) -> Tensor:
-        """[N, classes] for files, folders, Pillow images or uint8 arrays, ordered as `classes`."""
-        return self._predict(images, batch_size)[1].logits
+    def logits(
+        self, images: Pictures, batch_size: int | None = None, *, task: Given = None
+    ) -> Tensor:
+        """[N, classes] for files, folders, Pillow images or uint8 arrays, ordered as `classes`.
+
+        A task-incremental run needs the `task` (from 1) of all the images, or of each.
+        """
+        return self._predict(images, batch_size, task)[1].logits
 
     def predict(
-        self, images: Picture | Sequence[Picture], batch_size: int | None = None
+        self, images: Pictures, batch_size: int | None = None, *, task: Given = None
     ) -> "pd.DataFrame":
         """Each image's `path`, `label`, inferred `task` (from 1) and softmax `confidence`."""
         import pandas as pd
 
-        names, prediction = self._predict(images, batch_size)
+        names, prediction = self._predict(images, batch_size, task)
         confidence, best = prediction.logits.softmax(1).max(1)
         return pd.DataFrame(
             {
@@ -110,10 +120,15 @@ class Run:
     def _facts(self) -> dict[str, str]:
         record, limit = self.record, self.config.train_per_class
         share = f"at most {limit} per class" if limit else "no limit per class"
+        by_stage = {  # APG's metrics, which weigh every image alike and not every task.
+            "Average over stages": f"{record['average_accuracy']:.2f}% of the images seen by then",
+            "Last stage": f"{record['last_accuracy']:.2f}% of all images",
+        }
         return {
             "Final accuracy (FAA)": f"{self.faa:.2f}%",
             "Cumulative (CAA)": f"{self.caa:.2f}%",
             "Forgetting (FFM)": f"{self.ffm:.2f} points",
+            **(by_stage if self.config.method == "apg" or self.config.first_task else {}),
             "New-task accuracy": f"{record['new_task_accuracy']:.2f}%",
             "Task-identity accuracy": f"{record['task_accuracy']:.2f}%",
             "Tasks": f"{self.config.tasks}, with {len(self.classes)} classes",
@@ -125,13 +140,32 @@ class Run:
         }
 
     def _predict(
-        self, pictures: Picture | Sequence[Picture], batch_size: int | None
+        self, pictures: Pictures, batch_size: int | None, task: Given
     ) -> tuple[list[str], Prediction]:
         if batch_size is not None and batch_size < 1:
             raise HidekitError(f"batch_size must be above 0, not {batch_size}.")
         images, bank = as_images(pictures), self._predictor.bank
+        given = self._given(task, len(images))
         with bank.scratch(batch_size):
-            return [image.name for image in images], self._predictor.predict(images)
+            prediction = self._predictor.predict(images, given)
+        return [image.name for image in images], self._conclude(prediction, given)
+
+    def _conclude(self, prediction: Prediction, given: Tensor | None) -> Prediction:
+        return conclude(prediction, self.config.scenario, self.record["task_sizes"], given)
+
+    def _given(self, task: Given, images: int) -> Tensor | None:
+        if self.config.scenario != "task":
+            if task is not None:
+                raise HidekitError("Only a run with scenario=task is given the task.")
+            return None
+        tasks = np.asarray(task)
+        known = np.isin(tasks, range(1, self.config.tasks + 1)).all()
+        if not known or tasks.shape not in ((), (images,)):
+            raise HidekitError(
+                f"This run is task-incremental: give task, from 1 to {self.config.tasks}, "
+                "as one number for all the images or one for each."
+            )
+        return torch.tensor(tasks).long().expand(images) - 1
 
     @cached_property
     def _predictor(self) -> Method:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from hidekit import metrics
 from hidekit.errors import HidekitError
 from hidekit.files import write_atomically
 from hidekit.methods.base import State
@@ -30,11 +32,17 @@ def read_record(file: Path) -> Record:
     try:
         record = json.loads(file.read_bytes())
         _check_format(file, record["format"])
+        return with_stage_accuracy(record)
     except (ValueError, KeyError, TypeError) as error:
         raise HidekitError(
             f"{file} is damaged or is not a hidekit record; delete it and run again to rebuild it."
         ) from error
-    return record
+
+
+def with_stage_accuracy(record: Record) -> Record:
+    """APG's two metrics follow from the accuracy matrix, so a record that lacks them gains them."""
+    stages = metrics.stage_accuracy(record["accuracy"], list(map(sum, record["task_confusion"])))
+    return record | {"average_accuracy": fmean(stages), "last_accuracy": stages[-1]}
 
 
 def amend_record(folder: Path, change: Callable[[Record], Record]) -> None:

@@ -1,0 +1,69 @@
+"""APG's five losses."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hidekit.methods.apg.knowledge import Recalled
+from hidekit.methods.apg.network import generate, proxy_logits
+from hidekit.methods.base import State
+
+
+class Seen(NamedTuple):
+    """A batch of the current task's images."""
+
+    queries: Tensor  # The class token below the generator: [B, width]
+    labels: Tensor  # Among all seen classes: [B]
+    targets: Tensor  # The same, or after mixing and smoothing a distribution: [B, classes]
+    finish: Callable[[Tensor | None], Tensor]  # Their features, given their prompts
+
+
+def losses(
+    own: State,
+    wanted: Collection[str],
+    seen: Seen | None,
+    recalled: Recalled | None,
+    random: torch.Generator | None = None,
+) -> dict[str, Tensor]:
+    """Those of the `wanted` losses that the given batches allow."""
+    terms: dict[str, Tensor] = {}
+    prompts: list[Tensor] = []
+    labels: list[Tensor] = []
+    if seen is not None:
+        made = generate(own, seen.queries, random) if "candidates" in own else None
+        if "cls" in wanted:
+            features = seen.finish(made.prompts if made else None)
+            terms["cls"] = F.cross_entropy(proxy_logits(own, features), seen.targets)
+        if made and "attn" in wanted:
+            each_head = seen.labels[:, None].expand(-1, made.scores.shape[1])
+            terms["attn"] = F.cross_entropy(made.scores.mT, each_head)
+        prompts, labels = ([made.prompts], [seen.labels]) if made else ([], [])
+    if recalled is not None and "conc" in wanted:
+        terms["conc"] = F.cross_entropy(proxy_logits(own, recalled.features), recalled.labels)
+    if recalled is not None and ("cona" in wanted or "tri" in wanted):
+        again = generate(own, recalled.queries, random).prompts
+        prompts, labels = [*prompts, again], [*labels, recalled.labels]
+        if "cona" in wanted:
+            terms["cona"] = F.l1_loss(again, recalled.centroids)
+    if "tri" in wanted:
+        terms["tri"] = triplet(torch.cat(prompts).flatten(1), torch.cat(labels))
+    return terms
+
+
+def triplet(prompts: Tensor, labels: Tensor) -> Tensor:
+    """softplus(d⁺ − d⁻), with each anchor's farthest fellow and its nearest stranger.
+
+    It needs no margin. An anchor that lacks either counts for nothing.
+    """
+    squares = prompts.square().sum(1)
+    distances = (squares[:, None] + squares - 2 * prompts @ prompts.T).clamp(min=1e-12).sqrt()
+    same = labels[:, None] == labels
+    valid = (same.sum(1) > 1) & ~same.all(1)
+    farthest = (distances * same).amax(1)
+    nearest = distances.masked_fill(same, torch.inf).amin(1)
+    return F.softplus((farthest - nearest).where(valid, -torch.inf)).sum() / valid.sum().clamp(
+        min=1
+    )
