@@ -3,11 +3,11 @@ from statistics import fmean, stdev
 
 import numpy as np
 import pytest
-from helpers import METHODS, ROOT, SHARED, needs_shared
+from helpers import METHODS, MODULES, ROOT, SHARED, needs_shared
 
 import hidekit
 from hidekit import HidekitError
-from hidekit.config import configure
+from hidekit.config import Config, configure
 from hidekit.runs.engine import Job
 from hidekit.study import Study, published
 from hidekit.study.findings import verdict
@@ -25,7 +25,7 @@ def test_the_committed_figures_are_those_of_the_committed_records(no_runs, tmp_p
     files = study.export()
     assert {file.name for file in files} == {file.name for file in ROOT.glob("figures/*-laptop.*")}
     not_drawn = set(study.names) - {file.name.split("-laptop")[0] for file in files}
-    assert not_drawn == {"table2", "table8", "table3-grid", "table4-grid", "table7-grid"}
+    assert not_drawn == {f"table{n}" for n in (2, 8, "3-grid", "4-grid", "7-grid", "-a2", "-a4")}
     for file in files:
         committed = ROOT / "figures" / file.name
         if file.suffix in (".csv", ".tex", ".md", ".json"):
@@ -82,6 +82,18 @@ def test_a_published_value_stands_beside_ours_and_never_in_its_place(no_runs, mo
     assert table.markdown().count("not run") == table.mean.size
 
 
+@pytest.mark.parametrize("number", ["A2", "A4", "A5"])
+def test_the_supplements_values_stand_beside_ours(no_runs, monkeypatch, number):
+    monkeypatch.setattr(Study, "reproduce", lambda *_: None)
+    table = Study("paper").show(f"table-{number.lower()}")
+    theirs = table.data.filter(like="paper").to_numpy().ravel()
+    rows = published().query("table == @number and backbone != 'tiny-imagenet'")
+    assert sorted(theirs[~np.isnan(theirs)]) == sorted(
+        rows.query("metric != 'forgetting'")["value"]
+    )
+    assert table.markdown().count("not run") == table.mean.size
+
+
 def test_a_small_scale_runs_the_rest_of_the_grid_only_if_asked(no_runs):
     assert Study("laptop").plan("table8").empty
     assert len(Study("laptop", whole_grid=True).plan("table8")) == 10
@@ -94,12 +106,15 @@ def test_each_laptop_rate_is_the_best_of_three_on_validation_images(no_runs):
     tried = {}
     for record in Study("laptop").records("tuning"):
         assert record["config"]["split"] == "validation"
-        tried.setdefault(record["config"]["method"], {})[record["config"]["lr"]] = record["faa"]
+        config = Config(**record["config"])
+        tried.setdefault((config.method, config.module), {})[config.lr] = record["faa"]
     trained = {method for method in METHODS if configure(method=method).trains}
-    assert set(tried) == trained - {"naive", "sprompt"}  # They train as sprompt++ does.
-    for method, faa in tried.items():
-        assert len(faa) == 3
-        assert faa[configure("laptop", method=method).lr] >= max(faa.values()) - 1
+    assert {m for m, _ in tried} == trained - {"naive", "sprompt"}  # They train as sprompt++ does.
+    assert {module for _, module in tried} == {"prefix", *MODULES}
+    assert {len(faa) for faa in tried.values()} == {3}
+    del tried["hide", "prefix"]  # It keeps the rate of its ablations; see docs/settings.md.
+    for (method, module), faa in tried.items():
+        assert faa[configure("laptop", method=method, module=module).lr] >= max(faa.values()) - 1
 
 
 def test_the_comparisons_run_on_a_users_own_data(tiny):

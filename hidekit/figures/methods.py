@@ -20,6 +20,8 @@ METRICS = {
     "ffm": "Forgetting (points)",
     "new_task_accuracy": "New-task accuracy (%)",
     "task_accuracy": "Task-identity accuracy (%)",
+    "average_accuracy": "APG's average over stages (%)",
+    "last_accuracy": "APG's last stage (%)",
 }
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hidekit.presets import PER_TASK
+
 TITLES = {
     "hide": "HiDe-Prompt",
     "naive": "Naive",
@@ -11,6 +13,7 @@ TITLES = {
     "sprompt": "S-Prompt",
     "sprompt++": "S-Prompt++",
     "coda": "CODA-Prompt",
+    "apg": "APG",
     "ncm": "Nearest mean",
     "lda": "Discriminant",
     "ranpac": "RanPAC",
@@ -29,18 +32,51 @@ TITLES = {
     "imagenet-r": "ImageNet-R",
     "cub200": "CUB-200",
     "five-datasets": "5-Datasets",
+    "fashion-mnist": "Fashion-MNIST",
+    "eurosat": "EuroSAT",
+    "resisc45": "RESISC45",
+    "imagenet100": "ImageNet-100",
+    "cifar100-superclasses": "CIFAR-100 superclasses",
 }
+MODULES = {
+    "prefix": "Prefix",
+    "input": "Input prompt",
+    "lora": "LoRA",
+    "adapter": "Adapter",
+    "film": "FiLM",
+}
+LOSSES = {"cls": "L_cls", "conc": "L_conC", "cona": "L_conA", "attn": "L_attn", "tri": "L_tri"}
 _ROUTERS = {"keys": "", "tii": "+TII", "lda": "+closed-form router", "true": "+true task"}
 _HEADS = {"trained": "", "tap": "+TAP", "lda": "+closed-form head", "per-task": "+per-task head"}
 
 
 def title(name: str) -> str:
-    return TITLES.get(name, name)
+    return TITLES.get(name) or (f"HiDe-Prompt ({MODULES[name]})" if name in MODULES else name)
 
 
 def method_title(config: Mapping[str, Any]) -> str:
     """A method's name. For HiDe-Prompt's variants, the components that are on, as in Table 3."""
+    name, module = _variant(config), config.get("module", "prefix")
+    if module != "prefix" and config["method"] in PER_TASK:
+        name += f" ({MODULES[module]})"
+    return name + ", task given" * (config.get("scenario") == "task")
+
+
+def protocol(config: Mapping[str, Any]) -> str:
+    """As APG's paper writes it: the classes of a larger first task, and the other tasks."""
+    first = config["first_task"] or 0
+    return f"B{first}-T{config['tasks'] - bool(first)}"
+
+
+def _variant(config: Mapping[str, Any]) -> str:
     method = config["method"]
+    if method == "apg":
+        names = list(LOSSES) if config["generated_prompts"] else ["cls", "conc"]
+        off = ["generator"] * (not config["generated_prompts"])
+        off += [LOSSES[name] for name in names if not config[f"{name}_weight"]]
+        return f"APG without {', '.join(off)}" if off else "APG"
+    given = config.get("scenario") == "task"
+    config = {**config, "router": "tii" if method == "hide" else "keys"} if given else config
     if method == "finetune" and config["train_logits"] == "seen":
         return "Fine-tuning (all logits)"
     if method in ("sprompt", "sprompt++"):

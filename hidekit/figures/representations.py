@@ -27,9 +27,13 @@ def embedding_scatter(frame: pd.DataFrame, ax: Axes) -> dict[str, Artist]:
 def embedding_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
     """Uninstructed beside instructed features, in the same colours."""
     spaces = frame.groupby("features", sort=False)
-    with new_plot(frame, runs, 2.6, len(spaces), squeeze=False) as (plot, (axes,)):
+    with new_plot(frame, runs, 2.6 if len(spaces) < 3 else 1.9, len(spaces), squeeze=False) as (
+        plot,
+        (axes,),
+    ):
         for ax, (_, rows) in zip(axes, spaces, strict=True):
             points = embedding_scatter(rows, ax)
+            ax.title.set_fontsize(8 if len(spaces) < 3 else 6.5)
         if len(points) <= _LEGEND_MOST:
             style = {"fontsize": 6, "handletextpad": 0, "labelspacing": 0.25, "borderpad": 0}
             legend(plot, points, loc="outside right center", **style)

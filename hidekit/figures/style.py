@@ -41,7 +41,7 @@ _SLOTS = {
     **{"wtp+cr": 6, "wtp+tap+cr": 14, "wtp+tii+cr": 13},
     **{"ncm": 7, "lda": 8, "ranpac-frozen": 9},
     **{"l2p": 11, "dualprompt": 12, "sprompt": 25, "sprompt++": 23, "coda": 24},
-    **{"ranpac": 19, "slca": 15, "finetune": 17, "joint": 16},
+    **{"ranpac": 19, "slca": 15, "finetune": 17, "joint": 16, "apg": 28},
 }
 _SLOTS |= {TITLES[name].lower(): slot for name, slot in _SLOTS.items() if name in TITLES}
 _RC: dict[Any, Any] = {

@@ -3,7 +3,9 @@
 from hidekit.probes.attention import class_token_map, prefix_mass, prompt_attention
 from hidekit.probes.audit import batch_dependence
 from hidekit.probes.borrowing import leakage
+from hidekit.probes.cost import module_cost
 from hidekit.probes.embedding import embed, embeddings, separation
+from hidekit.probes.generated import generated_prompts
 from hidekit.probes.hierarchy import decompose, decomposition
 from hidekit.probes.inspection import inspect_image, predictions
 from hidekit.probes.pools import component_attention, old_prompt_attention, prompt_selection
@@ -21,8 +23,10 @@ __all__ = [
     "decomposition",
     "embed",
     "embeddings",
+    "generated_prompts",
     "inspect_image",
     "leakage",
+    "module_cost",
     "old_prompt_attention",
     "predictions",
     "prefix_mass",

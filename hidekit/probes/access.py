@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hidekit import progress
+from hidekit.backbone import modules
 from hidekit.data.images import Image, stack
 from hidekit.data.stream import Split
 from hidekit.errors import HidekitError
@@ -52,8 +53,15 @@ def trace(model: SPrompt, images: Sequence[Image], task: int | None) -> "Trace":
     from hidekit.backbone.vit import Trace
 
     result, bank = Trace(), model.bank
-    prefix = None if task is None else model.prompts[task][None].to(bank.device)
-    bank.backbone(stack(images, bank.config.image_size), prefix, trace=result)
+    pixels, kind = stack(images, bank.config.image_size), model.config.module
+    if task is None:
+        bank.backbone(pixels, trace=result)
+    else:
+        own = model.prompts[task][None].to(bank.device)
+        modules.instructed(bank.backbone, kind, pixels, own, trace=result)
+        if kind == "input":  # Laid out as a prefix is: first among the keys, and no query.
+            length = model.config.prompt_length
+            result.attention = [w[:, :, :-length].roll(length, 3) for w in result.attention]
     progress.advance("probing", len(images))
     return result
 

@@ -50,8 +50,14 @@ def prompt_attention(run: Run, images_per_task: int = 20) -> pd.DataFrame:
     `uniform` is the mass that the prefix would get if attention were spread evenly.
     """
 
+    if (module := run.config.module) not in ("prefix", "input"):
+        raise HidekitError(
+            f"module={module} adds no tokens to attend to; see what it changes with cka_by_block."
+        )
+    blocks = run.config.prompt_blocks if module == "prefix" else None
+
     def pick(trace: Any) -> list[torch.Tensor]:
-        return [torch.tensor(prefix_mass(w)) for w in trace.attention[: run.config.prompt_blocks]]
+        return [torch.tensor(prefix_mass(weights)) for weights in trace.attention[:blocks]]
 
     rows = []
     for task, (masses,) in enumerate(traces(run, images_per_task, pick, [True]), 1):

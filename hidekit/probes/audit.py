@@ -98,7 +98,9 @@ def _of_run(run: Run, images: Any, labels: Any, tasks: Any) -> tuple[Any, ...]:
         return lambda batch: run.logits(batch, len(batch)), images, labels, tasks
 
     def predict(batch: list[Any]) -> Tensor:
-        return run.logits([image.decode() for image in batch], len(batch))
+        given = [task_of[image] for image in batch] if run.config.scenario == "task" else None
+        return run.logits([image.decode() for image in batch], len(batch), task=given)
 
     test = run._stream.test
-    return predict, test.images, test.labels, test.tasks
+    task_of = dict(zip(test.images, (test.tasks + 1).tolist(), strict=True))
+    return predict, test.images, test.labels % len(run.classes), test.tasks

@@ -55,6 +55,11 @@ def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
     if batch_size < 2:
         raise HidekitError(f"An image needs neighbours: batch_size={batch_size} must be above 1.")
     honest, test = view(run)
+    if (run.config.module, run.config.scenario) != ("prefix", "class"):
+        raise HidekitError(
+            "These faults are those of class-incremental code with prefixes; "
+            "audit any other run with batch_dependence."
+        )
     mixed = type(honest)(run.config, _MixedUp(honest.bank, batch_size))
     tasks = [run._stream.task(index) for index in range(run.config.tasks)]
     task_of, rows = test.tasks.numpy(), []

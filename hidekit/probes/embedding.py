@@ -101,8 +101,7 @@ def embeddings(
     if classes is not None:
         for name in classes:
             check_choice("class", name, run.classes)
-        wanted = torch.tensor([run.classes.index(name) for name in classes], dtype=torch.long)
-        test = test.select(torch.isin(test.labels, wanted))
+        test = test.select(torch.tensor(np.isin(run._stream.classes, list(classes)))[test.labels])
     elif task is not None:
         test = test.select(test.tasks == index_of("task", task, len(model.prompts)))
     if len(test) < MINIMUM_POINTS:
@@ -120,11 +119,14 @@ def embeddings(
         name = f"{prompt} prompt" if isinstance(prompt, str) else f"prompt {prompt}"
         spaces[name] = model.bank.instructed(test.images, model.prompts, which)
 
-    names = [run.classes[label] for label in test.labels.tolist()]
-    frames = []
-    for space, features in spaces.items():
-        x, y = embed(features, method, seed).T
-        score = _separation_if_any(features, names)
-        columns = {"features": space, "class": names, "x": x, "y": y, "separation": score}
-        frames.append(pd.DataFrame(columns | {"method": METHODS[method]}))
+    names = [run._stream.classes[label] for label in test.labels.tolist()]
+    frames = [embedded(space, features, names, method, seed) for space, features in spaces.items()]
     return pd.concat(frames, ignore_index=True)
+
+
+def embedded(space: str, features: Any, names: list[str], method: str, seed: int) -> pd.DataFrame:
+    """One panel's points."""
+    x, y = embed(features, method, seed).T
+    score = _separation_if_any(features, names)
+    columns = {"features": space, "class": names, "x": x, "y": y, "separation": score}
+    return pd.DataFrame(columns | {"method": METHODS[method]})

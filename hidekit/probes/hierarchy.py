@@ -1,4 +1,4 @@
-"""The paper's decomposition of the loss (Eqs. 6 to 8, Theorem 1), and of the errors."""
+"""The paper's decomposition of the loss (Theorems 1, 3 and 5), and of the errors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch.nn.functional as F
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 from torch import Tensor
 
 from hidekit.data.images import Image
 from hidekit.data.stream import class_tasks
-from hidekit.errors import HidekitError
+from hidekit.errors import HidekitError, check_choice
 from hidekit.methods.sprompt import SPrompt
 from hidekit.probes.access import view
 from hidekit.probes.arrays import as_array, check_same_length
@@ -22,7 +22,13 @@ CAUSES = ("wrong task", "wrong class within the task", "confusion across tasks")
 
 
 def decompose(
-    task_logits: Any, own_logits: Any, routed_logits: Any, labels: Any, tasks_of_classes: Any
+    task_logits: Any,
+    own_logits: Any,
+    routed_logits: Any,
+    labels: Any,
+    tasks_of_classes: Any,
+    *,
+    scenario: str = "class",
 ) -> pd.Series:
     """Mean cross-entropies in nats, their bound, and each cause's share of images in per cent.
 
@@ -30,7 +36,11 @@ def decompose(
     image's true task's prompt and under the routed one. `labels` [N] and `tasks_of_classes`
     [classes] count from 0. An error has the first cause that applies: the image was routed to
     the wrong task; it was given another class of its own task; or a class of another task.
+
+    In the `task` scenario the task is given, so only `own_logits` count. In the `domain` scenario
+    each task has its own columns for the same classes, in the same order, and they add up.
     """
+    check_choice("scenario", scenario, ("class", "task", "domain"))
     routing, own, routed = (
         as_array(a).astype(float) for a in (task_logits, own_logits, routed_logits)
     )
@@ -41,14 +51,23 @@ def decompose(
     def entropy(logits: np.ndarray, targets: np.ndarray) -> float:
         return float(0 - log_softmax(logits, axis=1)[images, targets].mean())
 
-    h_wtp = entropy(np.where(owner == tasks[:, None], own, -np.inf), labels)
-    h_tii, h_tap = entropy(routing, tasks), entropy(routed, labels)
-    predicted, misrouted = routed.argmax(1), routing.argmax(1) != tasks
-    wrong, same_task = predicted != labels, owner[predicted] == tasks
-    causes = (misrouted, ~misrouted & same_task, ~misrouted & ~same_task)
+    within, count = np.where(owner == tasks[:, None], own, -np.inf), routing.shape[1]
+    if scenario == "task":
+        routing, routed = np.where(np.arange(count) == tasks[:, None], 0, -np.inf), within
+    h_wtp, h_tii, slack = entropy(within, labels), entropy(routing, tasks), 0.0
+    inside = owner[routed.argmax(1)] == tasks
+    if scenario == "domain":
+        if not np.array_equal(owner, np.arange(count).repeat(len(owner) // count)):
+            raise HidekitError("Each domain needs equally many classes, in adjacent columns.")
+        inside, slack = within.argmax(1) != labels, np.log(count)
+        routed = logsumexp(routed.reshape(len(routed), count, -1), axis=1)
+        labels = labels % routed.shape[1]
+    h_tap, wrong = entropy(routed, labels), routed.argmax(1) != labels
+    misrouted, bound = routing.argmax(1) != tasks, max(h_wtp + h_tii + slack, h_tap)
+    causes = (misrouted, ~misrouted & inside, ~misrouted & ~inside)
     shares = {name: wrong & cause for name, cause in zip(CAUSES, causes, strict=True)}
     shares |= {"correct": ~wrong, "correct despite the wrong task": ~wrong & misrouted}
-    entropies = {"H_WTP": h_wtp, "H_TII": h_tii, "H_TAP": h_tap, "bound": max(h_wtp + h_tii, h_tap)}
+    entropies = {"H_WTP": h_wtp, "H_TII": h_tii, "H_TAP": h_tap, "bound": bound}
     return pd.Series(entropies | {name: 100 * mask.mean() for name, mask in shares.items()})
 
 
@@ -81,4 +100,5 @@ def decomposition(run: Run) -> pd.Series:
         model.readout.head, model.bank.instructed(test.images, model.prompts, test.tasks)
     )
     routed = model.predict(test.images, test.tasks).logits
-    return decompose(routing, own, routed, test.labels, class_tasks(model.readout.task_sizes))
+    owners = class_tasks(model.readout.task_sizes)
+    return decompose(routing, own, routed, test.labels, owners, scenario=run.config.scenario)

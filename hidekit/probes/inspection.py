@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from hidekit.methods.base import Prediction
 from hidekit.probes.access import index_of, trace, view
 from hidekit.probes.attention import class_token_map
 from hidekit.probes.hierarchy import task_logits
@@ -29,8 +30,8 @@ class Inspection:
 def predictions(run: Run) -> pd.DataFrame:
     """Each test image's `label`, `task`, `predicted` label and `routed` task, by image number."""
     test = run._stream.test
-    prediction = run._model.predict(test.images, test.tasks)
-    names = np.array(run.classes, dtype=object)
+    prediction = run._conclude(run._model.predict(test.images, test.tasks), test.tasks)
+    names = np.array(run._stream.classes, dtype=object)
     return pd.DataFrame(
         {
             "label": names[test.labels.numpy()],
@@ -49,7 +50,8 @@ def inspect_image(run: Run, image: int, *, block: int | None = None, top: int = 
     routing = task_logits(model, images, test.tasks[row : row + 1])[0].softmax(0)
     routed = int(routing.argmax())
     features = model.bank.instructed(images * count, model.prompts, every)
-    ranked = model.readout.class_logits(features, every).softmax(1).topk(min(top, len(run.classes)))
+    each = run._conclude(Prediction(model.readout.class_logits(features, every), every), every)
+    ranked = each.logits.softmax(1).topk(min(top, len(run.classes)))
     rows = [
         (prompt + 1, rank, run.classes[label], float(ranked.values[prompt, rank - 1]))
         for prompt in range(count)
@@ -60,7 +62,7 @@ def inspect_image(run: Run, image: int, *, block: int | None = None, top: int = 
     patches = backbone.vit.patch_embed.num_patches
     return Inspection(
         pixels=images[0].pixels(backbone.image_size).permute(1, 2, 0).numpy(),
-        label=run.classes[int(test.labels[row])],
+        label=run._stream.classes[int(test.labels[row])],
         task=int(test.tasks[row]) + 1,
         predicted=run.classes[int(ranked.indices[routed, 0])],
         routed=routed + 1,

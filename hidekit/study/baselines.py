@@ -9,7 +9,7 @@ from hidekit.figures import audit, pools
 from hidekit.figures.accuracy import all_records
 from hidekit.figures.canvas import Plot
 from hidekit.figures.methods import methods_plot, study_plot
-from hidekit.figures.names import title
+from hidekit.figures.names import MODULES, title
 from hidekit.probes.pools import old_prompt_attention
 from hidekit.study import comparisons, tables
 from hidekit.study.experiment import Experiment, Found
@@ -20,7 +20,7 @@ BOTH = ("cifar100", "imagenet-r")
 _BASELINES = ("l2p", "dualprompt", "sprompt++", "coda")
 _MAIN = methods(*_BASELINES, "hide")
 _EVERY = methods(
-    *("finetune", "l2p", "dualprompt", "sprompt", "sprompt++", "coda", "hide"),
+    *("finetune", "l2p", "dualprompt", "sprompt", "sprompt++", "coda", "apg", "hide"),
     *("ncm", "lda", "ranpac-frozen", "ranpac", "slca", "joint"),
 )
 _TUNING_STREAM = {"split": "validation", "tasks": 4, "classes_per_task": 5}
@@ -32,6 +32,8 @@ _RATES_TRIED = {
     "slca": (1e-6, 3e-6, 1e-5),
     "finetune": (1e-6, 3e-6, 1e-5),
     "joint": (3e-6, 1e-5, 3e-5),
+    "ranpac": (0.001, 0.003, 0.01),
+    "hide": (0.03, 0.1, 0.3),
 }
 
 
@@ -89,8 +91,8 @@ def _tuning(grid: Grid) -> dict[tuple[str, float], Variant]:
     if "data" in grid.fixed:  # It may have fewer classes.
         stream = {"split": "validation"}
     return {
-        (method, lr): Variant({"method": method, "lr": lr, **stream})
-        for method, rates in _RATES_TRIED.items()
+        (name, lr): Variant({"module" if name in MODULES else "method": name, "lr": lr, **stream})
+        for name, rates in _RATES_TRIED.items()
         for lr in rates
     }
 

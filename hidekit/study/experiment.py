@@ -41,6 +41,8 @@ PROBES: dict[str, Callable[[Run], pd.DataFrame]] = {
     "component_attention": probes.component_attention,
     "batch_dependence": _batch_dependence,
     "leakage": probes.leakage,
+    "generated_prompts": probes.generated_prompts,
+    "module_cost": lambda run: probes.module_cost(run).to_frame().T,
 }
 
 

@@ -11,7 +11,7 @@ from hidekit.figures.names import title
 Changes = Mapping[str, Any]
 PAPER_BACKBONES = ("sup-21k", "ibot-21k", "ibot-1k", "dino-1k", "moco-1k")
 _SMALL_BACKBONES = {"demo": ("dinov2-small",), "laptop": ("dinov2-small", "sup-21k")}
-_COSTLY = ("ranpac", "slca", "finetune", "joint")
+_COSTLY = ("apg", "ranpac", "slca", "finetune", "joint")
 
 
 class Variant(NamedTuple):
@@ -74,6 +74,19 @@ class Grid:
             for backbone in backbones
             for row, changes in rows.items()
         }
+
+    @property
+    def short(self) -> Changes:
+        """A sweep's stream: at `laptop` scale, 30 of CIFAR-100's classes in 5 tasks."""
+        own = self.fixed & {"data", "tasks", "first_task", "classes_per_task"}
+        return (
+            {"tasks": 5, "classes_per_task": 6} if self.base.scale == "laptop" and not own else {}
+        )
+
+    def unless_fixed(self, changes: Changes) -> Changes:
+        """`changes`, less what the user has set. The user's data keeps its own tasks."""
+        kept = self.fixed | ({"tasks", "first_task"} if "data" in self.fixed else set())
+        return {key: value for key, value in changes.items() if key not in kept}
 
     def _affordable(self, data: str, backbone: str, changes: Changes) -> bool:
         own_backbone = backbone == self.base.backbone

@@ -21,11 +21,14 @@ from hidekit.runs.estimate import estimate_seconds
 from hidekit.runs.record import describe
 from hidekit.runs.run import run
 from hidekit.study.ablations import ABLATIONS
+from hidekit.study.apg import APG
 from hidekit.study.baselines import BASELINES
 from hidekit.study.experiment import PROBES, Found
+from hidekit.study.extensions import EXTENSIONS
 from hidekit.study.grid import Grid, Variant
+from hidekit.validation import with_protocol
 
-EXPERIMENTS = ABLATIONS | BASELINES
+EXPERIMENTS = ABLATIONS | BASELINES | APG | EXTENSIONS
 Index = dict[str, list[store.Record]]
 
 
@@ -60,6 +63,7 @@ class Study:
         whole_grid: bool = False,
         **settings: Any,
     ) -> None:
+        settings = with_protocol(settings)
         self._base = configure(scale, **settings)
         self.scale: str = self._base.scale
         self._settings, self._out, self._fresh = settings, runs_folder(out), fresh
@@ -166,7 +170,9 @@ class Study:
         own = sorted(store.records_in(self._out), key=lambda run: -_modified(run[0]))
         records = [record for _, record in own]
         if not self._fresh:
-            records += map(store.read_record, sorted((shipped("data") / "records").glob("*.json")))
+            files = sorted((shipped("data") / "records").glob("*.json"))
+            # Where a configuration has both, fp32 comes first: the ablations share its trainings.
+            records += sorted(map(store.read_record, files), key=lambda r: r["precision"] != "fp32")
         index: Index = {}
         for record in records:
             config = Config(**record["config"])

@@ -1,10 +1,8 @@
 """The ablation panel: switch parts of HiDe-Prompt on and off."""
 
 import html
-import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from time import monotonic
 from typing import get_args
 
 import ipywidgets as ui
@@ -14,24 +12,13 @@ from hidekit import metrics, progress
 from hidekit.config import Config, configure
 from hidekit.errors import HidekitError
 from hidekit.figures.accuracy import overview
+from hidekit.figures.names import MODULES
 from hidekit.runs import store
 from hidekit.runs.estimate import estimate_seconds, in_words
 from hidekit.runs.readouts import Readouts
 from hidekit.runs.run import Run, load
-from hidekit.runs.run import run as start
-from hidekit.widgets.base import (
-    Cancelled,
-    Choices,
-    Panel,
-    View,
-    button,
-    drawn,
-    menu,
-    row,
-    run_code,
-    show,
-    toggle,
-)
+from hidekit.widgets.base import Choices, View, button, drawn, menu, row, run_code, toggle
+from hidekit.widgets.training import TrainingPanel
 
 _ABLATED = ("hide", "naive")
 _SWITCHES = {"tii": ("router", "keys"), "tap": ("head", "trained")}  # Its menu, and "off" there.
@@ -39,7 +26,7 @@ _ROUTERS = {"learned keys": "keys", "TII": "tii", "closed form": "lda", "true ta
 _HEADS = {"as trained": "trained", "per task": "per-task", "TAP": "tap", "closed form": "lda"}
 
 
-class AblationPanel(Panel):
+class AblationPanel(TrainingPanel):
     """Starts from `run`, which is also the pinned setting that differences are measured from."""
 
     def __init__(self, run: Run) -> None:
@@ -49,7 +36,7 @@ class AblationPanel(Panel):
                 f"choose from: {', '.join(_ABLATED)}."
             )
         config = self._start = run.config
-        self._out, self._pinned = run.folder.parent, run.record
+        self._pinned = run.record
         self._readouts = {config.training_key(): Readouts(run)}
         weight = config.cr_weight or configure(config.scale).cr_weight
         backbones = dict.fromkeys([config.backbone, "dinov2-small", "sup-21k"])
@@ -62,20 +49,15 @@ class AblationPanel(Panel):
             "router": menu("Router", _ROUTERS, config.router),
             "head": menu("Head", _HEADS, config.head),
             "statistics": menu("Statistics", get_args(presets.Statistics), config.statistics),
+            "module": menu("Module", {name: key for key, name in MODULES.items()}, config.module),
             "backbone": menu("Backbone", list(backbones), config.backbone),
             "seed": menu("Seed", sorted({*range(5), config.seed}), config.seed),
         }
         self._pin = button("Pin this setting", self.pin)
-        self._train, self._cancel = button("Train", self.train), button("Cancel", self.cancel)
-        self._bar, self._status = ui.FloatProgress(max=1), ui.Label()
         self._hint = ui.Label()
-        self._stop, self._training = threading.Event(), threading.Thread()
-        for part in (self._train, self._cancel, self._bar, self._status):
-            show(part, False)
         c = list(controls.values())
         rows = [row(*c[:5], self._pin, self._hint), row(*c[5:])]
-        actions = self._train, self._cancel, self._bar, self._status
-        super().__init__("ablation", controls, rows, actions)
+        super().__init__("ablation", controls, rows, run.folder.parent)
 
     @property
     def record(self) -> store.Record | None:
@@ -90,19 +72,6 @@ class AblationPanel(Panel):
         self._pinned = self.record or self._pinned
         self._changed(None)
 
-    def train(self) -> threading.Thread:
-        """Train the current setting in a thread, which is returned. The controls stay alive."""
-        if not self._training.is_alive():
-            self._stop.clear()
-            config = self._config(self._choices())
-            self._training = threading.Thread(target=self._run, args=[config], daemon=True)
-            self._training.start()
-        return self._training
-
-    def cancel(self) -> None:
-        """Stop training. Its finished tasks are kept, and Train goes on from there."""
-        self._stop.set()
-
     def _choices(self) -> Choices:
         return super()._choices() | {"pinned": Config(**self._pinned["config"]).key()}
 
@@ -112,10 +81,12 @@ class AblationPanel(Panel):
             if changed == switch:
                 c[choice].value = switch if c[switch].value else off
             c[switch].value = c[choice].value == switch
+        c["tii"].disabled = c["router"].disabled = self._start.scenario == "task"
         c["cr_weight"].disabled = not c["cr"].value
         used = {c["router"].value, c["head"].value} & {"tii", "tap", "lda"}
         c["statistics"].disabled = not used
         hints = {
+            "router": "The task is given.",
             "cr_weight": "λ needs CR.",
             "statistics": "This router and head use no statistics.",
         }
@@ -125,6 +96,7 @@ class AblationPanel(Panel):
         kind = self._start.ensemble if self._start.ensemble != "none" else "mean"
         settings: Choices = self._start.changes() | {
             **{key: choices[key] for key in ("router", "head", "statistics", "backbone", "seed")},
+            "module": choices["module"],
             "method": "hide",
             "ensemble": kind if choices["ensemble"] else "none",
             "cr_weight": choices["cr_weight"] if choices["cr"] else 0,
@@ -178,33 +150,14 @@ class AblationPanel(Panel):
     def _display(self, view: View) -> None:
         super()._display(view)
         config = self._config(self._wanted)
-        show(self._train, config.training_key() not in self._readouts)
         self._pin.disabled = view.draw is None or config.key() == self._wanted["pinned"]
         self._picture.layout.opacity = None if view.draw else "0.25"
 
-    def _run(self, config: Config) -> None:
-        started = monotonic()
+    def _is_trained(self, choices: Choices) -> bool:
+        return self._config(choices).training_key() in self._readouts
 
-        def listen(stage: str, done: float) -> None:
-            if self._stop.is_set():
-                raise Cancelled
-            left = (monotonic() - started) * (1 - done) / done if done > 0.02 else None
-            self._bar.value = round(done, 2)
-            self._status.value = stage + (f", {in_words(left)} left" if left else "")
-
-        self._switch_to_training(True, "Loading the data and the backbone…")
-        outcome = "Training stopped. Its finished tasks are kept."
-        with self._reporting(), progress.listening(listen):
-            result = start(**config.changes(), out=self._out)
-            self._readouts[config.training_key()], outcome = Readouts(result), ""
-            self._changed(None)
-        self._switch_to_training(False, outcome)
-
-    def _switch_to_training(self, training: bool, status: str) -> None:
-        self._train.disabled, self._bar.value, self._status.value = training, 0, status
-        show(self._cancel, training)
-        show(self._bar, training)
-        show(self._status, bool(status))
+    def _add(self, run: Run) -> None:
+        self._readouts[run.config.training_key()] = Readouts(run)
 
 
 def _difference(pinned: Config, config: Config) -> str:

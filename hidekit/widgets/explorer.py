@@ -32,7 +32,8 @@ class EmbeddingExplorer(Panel):
         if changed in (None, "task"):
             task, names = self.controls["task"].value, self._run.classes
             if task != "all":
-                names = [names[c] for c in class_ranges(self._run.record["task_sizes"])[task - 1]]
+                stream = self._run._stream
+                names = [stream.classes[c] for c in class_ranges(stream.task_sizes)[task - 1]]
             self.controls["classes"].options = names
             self.controls["classes"].value = names
 
