@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 import torch
-from helpers import METHODS, ROOT, python, write_backbone, write_class
+from helpers import LEARNERS, ROOT, python, write_backbone, write_class
 
 import hidekit
 from hidekit import HidekitError, progress
@@ -60,9 +60,9 @@ def test_a_killed_run_resumes_at_its_last_task_with_the_same_numbers(
     assert tasks_trained == [2]
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_resumes_without_its_bank(tiny, trained, tmp_path, monkeypatch, method):
-    write = store.write_model
+@pytest.mark.parametrize("name", LEARNERS)
+def test_every_method_resumes_without_its_bank(tiny, trained, tmp_path, monkeypatch, name):
+    write, settings = store.write_model, tiny | LEARNERS[name]
 
     def interrupt(*arguments):
         write(*arguments)
@@ -70,9 +70,9 @@ def test_every_method_resumes_without_its_bank(tiny, trained, tmp_path, monkeypa
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(store, "write_model", interrupt)
-        hidekit.run(**tiny, method=method)
-    shutil.rmtree(tmp_path / "runs" / ".bank", ignore_errors=method in ("slca", "finetune"))
-    assert_same_model(hidekit.run(**tiny, method=method), trained.vary(method=method))
+        hidekit.run(**settings)
+    shutil.rmtree(tmp_path / "runs" / ".bank", ignore_errors=True)  # Some methods keep none.
+    assert_same_model(hidekit.run(**settings), hidekit.run(**settings, out=trained.folder.parent))
 
 
 def test_two_callers_train_once(tiny, trained, tasks_trained):
