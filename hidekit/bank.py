@@ -73,8 +73,7 @@ class Bank:
         prefix_input = self.config.prefix == "input"
         dtype = DTYPES[self.precision]
         backbone = Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
-        native = self.precision == choose_precision("auto", self.device) == "bf16"
-        if native and self.device.type == "cpu" and not trainable:
+        if not trainable:
             backbone.pack()
         return backbone
 

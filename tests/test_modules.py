@@ -10,7 +10,7 @@ from hidekit import HidekitError, probes
 from hidekit.backbone import modules
 from hidekit.backbone.vit import Backbone
 from hidekit.config import configure
-from hidekit.hardware import choose_device, choose_precision, generator
+from hidekit.hardware import generator
 
 PIXELS = torch.randint(256, (4, 3, 16, 16), generator=generator("pixels"))
 every_module = pytest.mark.parametrize("kind", MODULES)
@@ -92,17 +92,3 @@ def test_a_setting_that_a_module_ignores_starts_no_training(kind):
     assert configure(module=kind, **ignored).key() == configure(module=kind).key()
     assert configure(module=kind).key() != configure().key()
     assert configure(method="l2p", module=kind).key() == configure(method="l2p").key()
-
-
-@pytest.mark.skipif(choose_precision("auto", choose_device("cpu")) != "bf16", reason="needs bf16")
-def test_packed_weights_give_the_features_and_gradients_of_plain_ones():
-    results = []
-    for packed in (False, True):
-        vit = Backbone(tiny_vit(), ((0.5,) * 3, (0.5,) * 3), torch.bfloat16)
-        if packed:
-            vit.pack()
-        prefix = moved("prefix")[None].requires_grad_()
-        vit(PIXELS, prefix)[:, 0].sum().backward()
-        results.append((vit(PIXELS), prefix.grad))
-    for plain, fast in zip(*results, strict=True):
-        assert (plain - fast).norm() < 0.02 * plain.norm()

@@ -69,9 +69,10 @@ class Backbone(nn.Module):
                 module.to(dtype)
 
     def pack(self) -> None:
-        """Switch frozen bf16 weights to the CPU's own layout. They cannot be moved afterwards."""
-        for block in filter(_is_standard, self.vit.blocks):
-            kernels.pack(block)
+        """On a CPU, switch frozen weights to its own layout. They cannot be moved afterwards."""
+        if self.device.type == "cpu" and kernels.can_pack(self.dtype):
+            for block in filter(_is_standard, self.vit.blocks):
+                kernels.pack(block)
 
     @property
     def device(self) -> torch.device:
