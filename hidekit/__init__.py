@@ -12,13 +12,16 @@ from hidekit.errors import HidekitError
 if TYPE_CHECKING:
     from hidekit import figures, probes, study, widgets
     from hidekit.runs.run import Run, load, run
+    from hidekit.runs.sweep import sweep
 
-__all__ = ["HidekitError", "Run", "figures", "load", "probes", "run", "study", "widgets"]
+__all__ = ["HidekitError", "Run", "figures", "load", "probes", "run", "study", "sweep", "widgets"]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("Run", "load", "run"):
         return getattr(import_module("hidekit.runs.run"), name)
+    if name == "sweep":
+        return import_module("hidekit.runs.sweep").sweep
     if name in __all__:
         return import_module(f"hidekit.{name}")
     raise AttributeError(f"module 'hidekit' has no attribute {name!r}")

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _BATCH = {"cpu": 25, "mps": 64, "cuda": 256}
+_LARGE, _LARGE_ON_CPU = 160, 4  # From this size on, a few images fill the products and the cache.
 
 Forward = Callable[[Tensor, Tensor], Tensor]
 """Features from a batch's pixels and whatever was given for each of its images."""
@@ -44,7 +45,8 @@ class Bank:
         self.device = choose_device(config.device)
         self.precision = choose_precision(config.precision, self.device)
         self.weights = find_weights(config.backbone, config.architecture, config.seed)
-        self.batch_size = _BATCH[self.device.type]
+        few = self.device.type == "cpu" and config.image_size >= _LARGE
+        self.batch_size = _LARGE_ON_CPU if few else _BATCH[self.device.type]
         self.identity = digest(
             self.weights.sha256,
             self.weights.description,
@@ -73,7 +75,7 @@ class Bank:
         prefix_input = self.config.prefix == "input"
         dtype = DTYPES[self.precision]
         backbone = Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
-        if not trainable:
+        if not trainable and self.config.compile != "on":  # The compiler has its own layouts.
             backbone.pack()
         return backbone
 

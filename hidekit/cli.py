@@ -2,13 +2,14 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import hidekit
-from hidekit.errors import HidekitError, check_choice
+from hidekit.errors import HidekitError, check_choice, listing
 
 app = typer.Typer(
     help="Prompt-based continual learning with a frozen vision transformer.",
@@ -27,6 +28,12 @@ Changes = Annotated[
 ]
 Runs = Annotated[Path | None, typer.Option(help="The folder that holds runs. Default: runs/.")]
 Figures = Annotated[Path | None, typer.Option(help="Where figures go. Default: figures/.")]
+Place = Annotated[str, typer.Option(help="here, gpus (a worker on each local GPU) or slurm.")]
+Slurm = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Such as partition=gpu or time=600. Repeatable."),
+]
+Axis = Annotated[str | None, typer.Option(metavar="A,B,...")]
 Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or ieee.")]
 
 
@@ -70,6 +77,37 @@ def run(
     places = {"Folder": result.folder, "Figure": figure}
     rows = [f"  {name:<24}{path}" for name, path in places.items() if path.exists()]
     print(json.dumps(result.record) if as_json else "\n".join([repr(result), *rows]))
+
+
+@app.command()
+def sweep(
+    scale: Scale = None,
+    method: Axis = None,
+    data: Axis = None,
+    backbone: Axis = None,
+    seed: Axis = None,
+    changes: Changes = None,
+    on: Place = "here",
+    slurm: Slurm = None,
+    out: Runs = None,
+    csv: Annotated[Path | None, typer.Option(help="Also write every column to this file.")] = None,
+) -> None:
+    """Run every combination of the settings. Commas part a setting's values."""
+    flags = {"method": method, "data": data, "backbone": backbone, "seed": seed}
+    settings = _settings(changes, scale=scale, **flags)
+    scale = settings.pop("scale", None)
+    grid: dict[str, Any] = {k: [*map(str.strip, v.split(","))] for k, v in settings.items()}
+    table = hidekit.sweep(scale, out=out, on=on, slurm=_slurm(slurm), **grid)
+    varied = [key for key, values in grid.items() if len(values) > 1]
+    metrics = dict.fromkeys(("faa", "caa", "ffm"), 2)
+    shown = dict.fromkeys(["method", *grid.keys() & {"recipe"}, *varied, *metrics])
+    print(table[list(shown)].round(metrics).to_string(index=False, na_rep="failed"))
+    if csv:
+        csv.parent.mkdir(parents=True, exist_ok=True)
+        table.to_csv(csv, index=False)
+    if len(errors := table["error"].dropna()):
+        causes = listing(errors.unique(), most=3)
+        raise HidekitError(f"{len(errors)} of {len(table)} runs failed: {causes}")
 
 
 @app.command()
@@ -124,6 +162,8 @@ def reproduce(
     whole_grid: Annotated[
         bool, typer.Option("--whole-grid", help="Also run the cells that a small scale leaves out.")
     ] = False,
+    on: Place = "here",
+    slurm: Slurm = None,
     out: Figures = None,
     venue: Venue = "neurips",
     changes: Changes = None,
@@ -142,7 +182,7 @@ def reproduce(
     total = f"{len(plan)} missing: {in_words(plan['seconds'].sum())} on this machine."
     print(total if len(plan) else f"Nothing is missing at {study.scale} scale.", flush=True)
     if not dry_run:
-        study.reproduce(*names or ())
+        study.reproduce(*names or (), on=on, slurm=_slurm(slurm))
         print("\n".join(map(str, study.export(*names or (), folder=out, venue=venue))))
 
 
@@ -158,14 +198,26 @@ def _settings(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:
     from hidekit.config import KEYS
 
     settings = {key: value for key, value in flags.items() if value is not None}
-    for change in changes or []:
-        key, equals, value = (part.strip() for part in change.partition("="))
-        if not equals:
-            raise HidekitError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}.")
+    for key, value in _pairs(changes, "--set", "epochs=5"):
         check_choice("setting", key, (*KEYS, "protocol"))
         if settings.setdefault(key, value) != value:
             raise HidekitError(f"{key} is given twice, as {settings[key]!r} and as {value!r}.")
     return settings
+
+
+def _slurm(options: list[str] | None) -> dict[str, Any]:
+    return {
+        key: int(value) if value.isdigit() else None if value == "none" else value
+        for key, value in _pairs(options, "--slurm", "time=600")
+    }
+
+
+def _pairs(given: list[str] | None, flag: str, example: str) -> Iterator[tuple[str, str]]:
+    for pair in given or []:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise HidekitError(f"{flag} takes KEY=VALUE, such as {example}, not {pair!r}.")
+        yield key, value
 
 
 def _note(message: str) -> None:

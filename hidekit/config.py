@@ -31,7 +31,9 @@ class Config:
     seed: int = 0
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    compile: Literal["auto", "on", "off"] = "auto"
     scenario: Literal["class", "task", "domain"] = "class"
+    recipe: Literal["standard", "fast"] = "standard"
 
     data: str = "cifar100"
     split: Literal["test", "validation"] = "test"
@@ -90,6 +92,7 @@ class Config:
     rank: int = 8
     first_epochs: int | None = None
     first_lr: float = 0.0005
+    accumulate: int = 1
 
     generator_block: int = 6
     generated_prompts: int = 1
@@ -139,6 +142,8 @@ class Config:
         settings = {key: getattr(self, key) for key in keys}
         if self.schedule == "step":
             settings["decay_at"] = self.decay_at
+        if self.accumulate > 1:
+            settings["accumulate"] = self.accumulate
         if self.prompted and self.ensemble == "none":
             del settings["alpha"]
         if self.prompted and self.cr_weight == 0:
@@ -155,7 +160,8 @@ class Config:
     def readout_settings(self) -> dict[str, Any]:
         """The settings that this method reads after the backbone."""
         settings = {key: getattr(self, key) for key in _READS.get(self.method, ())}
-        return settings | ({} if self.scenario == "class" else {"scenario": self.scenario})
+        usual = {"scenario": "class", "recipe": "standard"}  # Unnamed, so older keys still hold.
+        return settings | {k: getattr(self, k) for k in usual if getattr(self, k) != usual[k]}
 
     def training_key(self) -> str:
         """Equal where two configurations ask for the same training, without reading any file."""
@@ -169,11 +175,7 @@ class Config:
     def changes(self) -> dict[str, Any]:
         """The arguments of `configure` that give this configuration."""
         given: dict[str, Any] = {"scale": self.scale}
-        for keys in (
-            ("method", "data", "backbone"),
-            ("prompt_blocks", "module", "scenario"),
-            KEYS,
-        ):  # See `adjustments`.
+        for keys in (*_ADJUSTING, KEYS):
             preset = asdict(configure(**given))
             given |= {key: getattr(self, key) for key in keys if getattr(self, key) != preset[key]}
         return given
@@ -185,6 +187,8 @@ TRAINING = KEYS[KEYS.index("epochs") : KEYS.index("router")]
 READOUT = KEYS[KEYS.index("router") : KEYS.index("projection")]
 APG_LOSSES = ("cls", "conc", "cona", "attn", "tri")
 
+# The settings that change the preset of others, in `adjustments`.
+_ADJUSTING = ("method", "data", "backbone"), ("prompt_blocks", "module", "scenario", "recipe")
 _LOOP = TRAINING[: TRAINING.index("prompt_length")]
 _PREFIX = ("prompt_length", "prompt_blocks", "prefix", "query")
 _TRAINS = {  # Beside the loop's settings, for the methods that keep no prompt for each task.

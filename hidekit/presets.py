@@ -66,11 +66,13 @@ _TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning
     "finetune": {"lr": 1e-6},
     "joint": {"lr": 1e-5},
 }
-_MODULE_RATES = {"input": 0.03, "lora": 0.003, "adapter": 0.003, "film": 0.01}  # Tuned likewise.
+_MODULE_RATES = {"input": 0.1, "lora": 0.003, "adapter": 0.003, "film": 0.01}  # Tuned likewise.
 _FROM_SCRATCH = {  # At the small scales.
     **{"lr": 0.001, "head_lr": 0.001, "first_lr": 0.001, "first_epochs": 15, "batch_size": 32},
     **{"keep_patches": 1, "crop": 1, "flip": False, "generator_block": 4},
 }
+_FAST = {"keep_patches": 0.5, "router": "lda", "head": "lda"}
+_FAST_AT_PAPER_SCALE = {"lr": 0.03, "schedule": "cosine"}  # As at the small scales.
 _OWN_TASKS = {"eurosat": 5, "resisc45": 9}
 _SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}
 _ANY_PATCH_SIZE = 112  # Patches of 8, 14 and 16 pixels all divide it.
@@ -81,7 +83,7 @@ _CHARACTERS = {"digits", "rotated-digits", "mnist", "notmnist", "svhn"}
 
 
 def adjustments(given: Settings) -> Settings:
-    """What the method, data, backbone, module and scenario change in the scale's preset."""
+    """What the method, data, backbone, module, scenario and recipe change in the scale's preset."""
     scale, method, data, backbone = (given[key] for key in ("scale", "method", "data", "backbone"))
     preset: Settings = dict(_EVERY_SCALE.get(method, {}))
     parts = sources.parts(data)
@@ -102,6 +104,10 @@ def adjustments(given: Settings) -> Settings:
         if backbone in UNTRAINED:
             preset |= _FROM_SCRATCH
             preset |= {"train_per_class": 500, "test_per_class": 200} if scale == "laptop" else {}
+    if given["recipe"] == "fast":
+        epochs = preset.get("epochs", SCALES[scale].get("epochs", 20))
+        preset |= _FAST | {"epochs": max(1, epochs // 4)}
+        preset |= _FAST_AT_PAPER_SCALE if scale == "paper" else {}
     if backbone == "scratch-small":
         preset |= {"image_size": 28, "generator_block": 4}
     if sources.is_users_own(data):

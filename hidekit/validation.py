@@ -62,6 +62,12 @@ def with_protocol(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_together(config: "Config") -> None:
+    if config.recipe == "fast" and config.method != "hide":
+        raise HidekitError(f"Only hide has a fast recipe; {config.method} takes recipe=standard.")
+    if config.accumulate > config.batch_size:
+        raise HidekitError(
+            f"accumulate={config.accumulate} exceeds batch_size={config.batch_size}."
+        )
     if config.method in ("sprompt", "sprompt++") and (
         config.router in ("tii", "lda") or config.head in ("tap", "lda")
     ):

@@ -119,6 +119,28 @@ def test_readouts_need_no_backbone_and_equal_runs_of_their_own(tiny, tmp_path, f
     assert len(results) > 8
 
 
+def test_a_bank_keeps_to_its_budget_and_changes_no_result(tiny, trained):
+    run = hidekit.run(**tiny, router="true")
+    model, test = run._model, run._stream.test
+    for prompts_each in (1, 2, 3):
+        run.fill_bank(gigabytes=(prompts_each + 0.5) * len(test) * 32 * 4 / 1e9)
+        missing = sum(model.bank.missing(test.images, prompt) for prompt in model.prompts)
+        assert missing == (3 - prompts_each) * len(test)
+    assert_same_model(run.vary(router="tii"), trained)
+
+
+def test_the_fast_recipe_is_a_run_of_its_own_and_says_so_everywhere(tiny, trained):
+    fast = trained.vary(recipe="fast")
+    assert (fast.config.epochs, fast.config.keep_patches, fast.config.head) == (1, 0.5, "lda")
+    assert fast.vary(recipe="standard").folder == trained.folder
+    assert "hide (fast recipe)" in repr(hidekit.load(fast.folder))
+    names = hidekit.figures.results_frame([trained, fast])["method"].tolist()
+    assert names == ["HiDe-Prompt", "HiDe-Prompt, fast recipe"]
+    assert configure("paper", data="imagenet-r", recipe="fast").epochs == 50 // 4
+    with pytest.raises(HidekitError, match="Only hide has a fast recipe"):
+        configure(method="l2p", recipe="fast")
+
+
 def test_with_the_task_given_nothing_is_forgotten(trained, tiny):
     oracle = trained.vary(router="true", head="per-task")
     assert (oracle.ffm, oracle.record["task_accuracy"]) == (0, 100)

@@ -11,6 +11,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from hidekit.backbone import kernels
+from hidekit.backbone.compiler import Compiler
 from hidekit.backbone.loading import Normalisation
 from hidekit.errors import HidekitError
 
@@ -51,6 +52,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.vit = vit.eval().requires_grad_(trainable)
         self.dtype, self.prefix_input = dtype, prefix_input
+        self.compiler = Compiler()
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
         self.image_size: int = vit.patch_embed.img_size[0]
@@ -122,14 +124,12 @@ class Backbone(nn.Module):
         prefixes = prefix.unbind(1) if isinstance(prefix, Tensor) else prefix or ()
         self.check_blocks(len(prefixes))
         if tokens is not None:
-            x = x.take_along_dim(tokens.to(self.device)[..., None], dim=1)
+            x = x.take_along_dim(tokens.to(self.device, non_blocking=True)[..., None], dim=1)
         own = x.shape[1]
         if inputs is not None:  # Attention ignores order, so the end is as good as the front.
             x = torch.cat([x, inputs.expand(len(x), -1, -1)], dim=1)
         with self._precision():
-            for index in range(start, self.depth):
-                rows = prefixes[index] if index < len(prefixes) else None
-                x = self._block(index, x, rows, edit, trace)
+            x = self.compiler.call(Backbone._blocks, self, x, start, prefixes, edit, trace)
         return self.vit.forward_head(self.vit.norm(x[:, :own]), pre_logits=True)
 
     def check_blocks(self, prompted: int) -> None:
@@ -150,6 +150,19 @@ class Backbone(nn.Module):
         order = torch.rand(images, patches, generator=random).argsort(1)
         kept = special + order[:, : max(1, round(share * patches))]
         return torch.cat([torch.arange(special).expand(images, -1), kept], dim=1)
+
+    def _blocks(
+        self,
+        x: Tensor,
+        start: int,
+        prefixes: Sequence[Tensor],
+        edit: Edit | None,
+        trace: Trace | None,
+    ) -> Tensor:
+        for index in range(start, self.depth):
+            rows = prefixes[index] if index < len(prefixes) else None
+            x = self._block(index, x, rows, edit, trace)
+        return x
 
     def _block(
         self,
@@ -172,7 +185,7 @@ class Backbone(nn.Module):
         qkv = edit(index, "qkv", normed, attn.qkv(normed))
         q, k, v = qkv.unflatten(-1, (3, attn.num_heads, -1)).permute(2, 0, 3, 1, 4)
         if rows is not None:
-            prefix_k, prefix_v = self._prefix_heads(attn, rows).to(k.dtype)
+            prefix_k, prefix_v = self._prefix_heads(attn, rows).to(k.dtype).unbind()
             k = torch.cat([prefix_k.expand(len(x), -1, -1, -1), k], dim=2)
             v = torch.cat([prefix_v.expand(len(x), -1, -1, -1), v], dim=2)
         q, k = attn.q_norm(q), attn.k_norm(k)  # [B, heads, tokens, head width]

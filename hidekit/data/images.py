@@ -100,7 +100,8 @@ def augment(pixels: Tensor, min_side: float, flip: bool, generator: torch.Genera
     transform[:, 0, 0] = torch.where((mirror < 0.5) & flip, -side, side)
     transform[:, 1, 1] = side
     transform[:, :, 2] = (2 * torch.stack([x, y], 1) - 1) * (1 - side)[:, None]
-    grid = F.affine_grid(transform.to(pixels.device), list(pixels.shape), align_corners=False)
+    transform = transform.to(pixels.device, non_blocking=True)
+    grid = F.affine_grid(transform, list(pixels.shape), align_corners=False)
     # Sample centres can lie half a pixel outside; clamping is border padding on every device.
     edge = 1 - 1 / pixels.shape[-1]
     return F.grid_sample(pixels.float(), grid.clamp(-edge, edge), align_corners=False)

@@ -59,6 +59,7 @@ def method_title(config: Mapping[str, Any]) -> str:
     name, module = _variant(config), config.get("module", "prefix")
     if module != "prefix" and config["method"] in PER_TASK:
         name += f" ({MODULES[module]})"
+    name += ", fast recipe" * (config.get("recipe") == "fast")
     return name + ", task given" * (config.get("scenario") == "task")
 
 
@@ -84,6 +85,10 @@ def _variant(config: Mapping[str, Any]) -> str:
         return name + _ROUTERS[config["router"]]
     if method not in ("hide", "naive"):
         return title(method)
+    if config.get("recipe") == "fast" and config["head"] == "lda":  # It is part of that recipe.
+        config = {**config, "head": "tap"} | (
+            {"router": "tii"} if config["router"] == "lda" else {}
+        )
     name = "Naive" if config["ensemble"] == "none" else "WTP"
     name += _ROUTERS[config["router"]] + _HEADS[config["head"]] + "+CR" * (config["cr_weight"] > 0)
     return "HiDe-Prompt" if name == "WTP+TII+TAP+CR" else name

@@ -52,7 +52,7 @@ class WholeNetwork(Kept):
 
         groups = [(list[Tensor](network.parameters()), config.lr), ([weight, bias], config.head_lr)]
         optimiser = Optimiser(groups, bank.precision, config.optimiser, fused=True)
-        train(task, loss, optimiser, config, bank, f"task {task.index + 1}")
+        train(task, loss, optimiser, config, network, f"task {task.index + 1}")
         for name, rows in (("weight", weight), ("bias", bias)):
             self.kept[name] = torch.cat([self.kept[name][:first_class], rows.detach().cpu()])
         self.keep_network()

@@ -76,7 +76,8 @@ class Pool(Kept):
 
         prompts = [tensor for name, tensor in new.items() if name not in _HEAD]
         groups = [(prompts, config.lr), ([new[name] for name in _HEAD], config.head_lr)]
-        train(task, loss, Optimiser(groups, bank.precision), config, bank, f"task {task.index + 1}")
+        optimiser = Optimiser(groups, bank.precision)
+        train(task, loss, optimiser, config, bank.backbone, f"task {task.index + 1}")
         self.kept |= {name: tensor.detach().cpu() for name, tensor in joined().items()}
 
     def loss(self, pool: State, queries: Tensor, batch: Batch, first_class: int) -> Tensor:

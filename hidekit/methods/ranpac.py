@@ -72,5 +72,5 @@ class RanPAC(RandomProjection):
         adapters, head = [own[name] for name in _ADAPTERS], [own["head"], own["scale"]]
         groups = [(adapters, config.lr), (head, config.head_lr)]
         optimiser = Optimiser(groups, bank.precision, config.optimiser)
-        train(task, loss, optimiser, config, bank, "adapters")
+        train(task, loss, optimiser, config, backbone, "adapters")
         return {name: own[name].detach().cpu() for name in _ADAPTERS}

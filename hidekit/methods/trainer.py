@@ -1,23 +1,26 @@
 """The training loop: the only place where the backbone runs with gradients."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW
 
 from hidekit import progress
-from hidekit.bank import Bank
 from hidekit.config import Config
 from hidekit.data.images import augment, stack
 from hidekit.data.stream import Task
 from hidekit.errors import HidekitError
 from hidekit.hardware import generator
 
+if TYPE_CHECKING:
+    from hidekit.backbone.vit import Backbone
+
+_COMPILE_FROM = 1_000_000  # Training images in a run, counted once in each epoch.
 _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": Adam,
     "adamw": partial(AdamW, weight_decay=0.05),
@@ -30,6 +33,11 @@ class Batch(NamedTuple):
     labels: Tensor  # Within the task: [B]
     rows: Tensor  # Which of the task's images these are: [B]
     tokens: Tensor | None  # The only tokens that each image keeps, for the backbone.
+
+    def parts(self, count: int) -> Iterator["Batch"]:
+        size = math.ceil(len(self.rows) / count)
+        for start in range(0, len(self.rows), size):
+            yield self._make(t if t is None else t[start : start + size] for t in self)
 
 
 def step_cost(config: Config) -> float:
@@ -45,7 +53,7 @@ def dropout(x: Tensor, share: float, random: torch.Generator | None) -> Tensor:
     if random is None:
         return x
     kept = torch.rand(x.shape, generator=random, device=random.device) >= share
-    return x * kept.to(x.device) / (1 - share)
+    return x * kept.to(x.device, non_blocking=True) / (1 - share)
 
 
 def warm_cosine(done: float, warm: float, first: float, floor: float) -> float:
@@ -84,21 +92,31 @@ class Optimiser:
     ) -> None:
         self.parameters = [tensor for tensors, _ in groups for tensor in tensors]
         given = [{"params": tensors, "lr": lr} for tensors, lr in groups]
+        fused = (
+            fused or self.parameters[0].is_cuda or None
+        )  # Only fused steps skip without waiting.
         self.inner, self._clips = _OPTIMISERS[kind](given, fused=fused), kind == "adam"
         self.scaler = torch.GradScaler(self.parameters[0].device.type, enabled=precision == "fp16")
         self._rates = [lr for _, lr in groups]
 
-    def step(self, loss: Tensor, rate: float = 1.0) -> None:
-        """Descend `loss` at `rate` times the learning rates."""
+    def step(self, loss: Tensor | Iterable[Tensor], rate: float = 1.0) -> Tensor:
+        """Descend `loss`, or the sum of its parts, at `rate` times the learning rates.
+
+        A part's activations are freed before the next is asked for. The sum is returned.
+        """
         for group, lr in zip(self.inner.param_groups, self._rates, strict=True):
             group["lr"] = lr * rate
         self.inner.zero_grad()
-        self.scaler.scale(loss).backward()
+        values = []
+        for part in [loss] if isinstance(loss, Tensor) else loss:
+            self.scaler.scale(part).backward()
+            values.append(part.detach())
         if self._clips:
             self.scaler.unscale_(self.inner)
             torch.nn.utils.clip_grad_norm_(self.parameters, 1.0)
         self.scaler.step(self.inner)
         self.scaler.update()
+        return torch.stack(values).sum()
 
 
 def train(
@@ -106,27 +124,36 @@ def train(
     loss: Callable[[Batch], Tensor],
     optimiser: Optimiser,
     config: Config,
-    bank: Bank,
+    backbone: "Backbone",
     stage: str,
     schedule: Callable[[Config, int, int], float] = rate,
 ) -> None:
     """Minimise `loss` over the task's augmented images, which stay on the device as uint8."""
-    pixels = stack(task.images, config.image_size).to(bank.device)
-    labels = (task.labels - task.classes.start).to(bank.device)
+    pixels = stack(task.images, config.image_size).to(backbone.device)
+    labels = (task.labels - task.classes.start).to(backbone.device)
     random = generator(config.seed, "batches", task.index)
     patches = generator(config.seed, "patches", task.index)
     steps = math.ceil(len(pixels) / config.batch_size)
+    if worth_compiling(config, backbone.device, len(pixels)):
+        backbone.compiler.images = math.ceil(config.batch_size / config.accumulate)
     for epoch in range(config.epochs):
-        total = torch.zeros((), device=bank.device)
-        order = torch.randperm(len(pixels), generator=random).to(bank.device)
+        total = torch.zeros((), device=backbone.device)
+        order = torch.randperm(len(pixels), generator=random).to(backbone.device)
         for step, rows in enumerate(order.split(config.batch_size)):
             view = augment(pixels[rows], config.crop, config.flip, random)
-            tokens = bank.backbone.draw_tokens(len(rows), config.keep_patches, patches)
-            value = loss(Batch(view, labels[rows], rows, tokens))
-            optimiser.step(value, schedule(config, epoch * steps + step, steps))
-            total += value.detach()
+            tokens = backbone.draw_tokens(len(rows), config.keep_patches, patches)
+            parts = Batch(view, labels[rows], rows, tokens).parts(config.accumulate)
+            losses = (loss(part) * (len(part.rows) / len(rows)) for part in parts)
+            total += optimiser.step(losses, schedule(config, epoch * steps + step, steps))
             progress.advance(stage, step_cost(config) * len(rows))
         check_finite([total, *optimiser.parameters], f"{stage}, epoch {epoch + 1}")
+
+
+def worth_compiling(config: Config, device: torch.device, images: int) -> bool:
+    """Compiling takes a minute or so. Only a long training on CUDA can earn that back."""
+    if config.compile != "auto":
+        return config.compile == "on"
+    return device.type == "cuda" and images * config.epochs * config.tasks >= _COMPILE_FROM
 
 
 def check_finite(tensors: list[Tensor], stage: str) -> None:

@@ -59,7 +59,9 @@ class WithinTask:
 def learn_task(config: Config, bank: Bank, task: Task, past: Sequence[Learned]) -> Learned:
     """Train on `task`, given what earlier tasks left."""
     model = WithinTask(config, bank, len(task.classes), past)
-    train(task, model.loss, model.optimiser, config, bank, f"WTP of task {task.index + 1}")
+    train(
+        task, model.loss, model.optimiser, config, model.backbone, f"WTP of task {task.index + 1}"
+    )
     prompt, own, weight, bias = (
         tensor.detach().cpu() for tensor in (model.prompt(), model.own, model.weight, model.bias)
     )

@@ -88,9 +88,12 @@ def align(
     velocities = [torch.zeros_like(tensor) for tensor in parameters]
     labels = targets.to(device).repeat_interleave(config.align_samples)
 
-    for step in range(config.align_steps):
-        samples = classes.sample(config.align_samples, generator).flatten(0, 1)
-        loss = F.cross_entropy(_forward(layers, samples.sub_(centre).div_(spread)), labels)
+    for step, batch in enumerate(
+        classes.batches(config.align_steps, config.align_samples, generator)
+    ):
+        loss = F.cross_entropy(
+            _forward(layers, (batch - centre).div_(spread).flatten(0, 1)), labels
+        )
         gradients = torch.autograd.grad(loss, parameters)
         rate = config.align_lr * (1 + math.cos(math.pi * step / config.align_steps)) / 2
         # torch.optim would import the compiler, which takes longer than this whole fit.

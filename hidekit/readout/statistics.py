@@ -1,6 +1,6 @@
 """What is kept of a class in place of its images, and sampling from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 JITTER = 1e-4  # Added to every variance, as in the released code.
 _CENTROIDS = 10
+_TOGETHER = 32  # Samples of a class in one product with its factor.
 
 
 class ClassStatistics(NamedTuple):
@@ -63,31 +64,46 @@ class Mixtures:
     """Several classes' statistics, padded to one shape so that all are sampled at once."""
 
     def __init__(self, classes: Sequence[ClassStatistics], device: torch.device) -> None:
-        counts, self.centres, variances, self.factors = (
-            pad_sequence(list(part), batch_first=True).to(device)
-            for part in zip(*classes, strict=True)
+        counts, *rest = (
+            pad_sequence(list(p), batch_first=True) for p in zip(*classes, strict=True)
         )
-        self.weights = F.normalize(counts, p=1)  # [C, K]
+        self.centres, variances, self.factors = (tensor.to(device) for tensor in rest)
+        self._shares = F.normalize(counts, p=1)  # [C, K], where the generator is.
+        self.weights = self._shares.to(device)
         self.deviations = variances.sqrt()
         self.means = (self.weights[..., None] * self.centres).sum(1)  # [C, d]
 
     def sample(self, per_class: int, generator: torch.Generator) -> Tensor:
         """[C, per_class, d]"""
+        return next(self.batches(1, per_class, generator))
+
+    def batches(self, count: int, per_class: int, generator: torch.Generator) -> Iterator[Tensor]:
+        """As `count` calls of `sample`, but several share one reading of the factors."""
         (classes, rank, width), device = self.factors.shape, self.factors.device
-        centres, deviations = self.centres, self.deviations
-        if centres.shape[1] > 1:
-            chosen = torch.multinomial(self.weights.cpu(), per_class, True, generator=generator)
-            rows = torch.arange(classes, device=device)[:, None], chosen.to(device)
-            centres, deviations = centres[rows], deviations[rows]
-        noise = torch.randn(classes, per_class, width + rank, generator=generator).to(device)
-        samples = torch.addcmul(centres, noise[..., :width], deviations)
-        return samples.baddbmm_(noise[..., width:], self.factors)
+        together, mixed = max(1, _TOGETHER // per_class), self.centres.shape[1] > 1
+        for start in range(0, count, together):
+            chosen, noises = [], []
+            for _ in range(min(together, count - start)):
+                if mixed:
+                    chosen.append(self._shares.multinomial(per_class, True, generator=generator))
+                noises.append(torch.randn(classes, per_class, width + rank, generator=generator))
+            centres, deviations = self.centres, self.deviations
+            if mixed:
+                components = torch.cat(chosen, dim=1).to(device, non_blocking=True)
+                rows = torch.arange(classes, device=device)[:, None], components
+                centres, deviations = centres[rows], deviations[rows]
+            noise = torch.cat(noises, dim=1).to(device, non_blocking=True)
+            samples = torch.addcmul(centres, noise[..., :width], deviations)
+            yield from samples.baddbmm_(noise[..., width:], self.factors).split(per_class, dim=1)
 
     def within(self) -> Tensor:
         """The mean of the classes' covariances, [d, d] in float64 on the CPU."""
         weights = self.weights[..., None]
         between = (self.centres - self.means[:, None]) * weights.sqrt()
-        rows = torch.cat([self.factors, between], dim=1).flatten(0, 1).cpu()
         diagonal = (weights * self.deviations**2).sum((0, 1)).cpu().double()
-        total = sum((chunk.double().T @ chunk.double() for chunk in rows.split(8192)), 0)
-        return (total + diagonal.diag()) / len(self.means)
+        total = diagonal.diag()
+        for rows in (self.factors, between):
+            for chunk in rows.flatten(0, 1).split(8192):
+                wide = chunk.cpu().double()
+                total.addmm_(wide.T, wide)
+        return total / len(self.means)

@@ -1,5 +1,6 @@
 """Finding a run by what determines its numbers, and finishing it from wherever it stopped."""
 
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -66,6 +67,10 @@ class Job:
         try:
             if not self.finished:
                 self._learn_remaining_tasks()
+        except RuntimeError as error:  # Only CUDA has a class of its own for this.
+            if not re.search("out of memory|can't allocate memory", str(error)):
+                raise
+            raise _out_of_memory(self.config, self.bank.device.type) from error
         finally:
             lock.release()
 
@@ -82,7 +87,7 @@ class Job:
             partial.unlink()
         for sibling in self.siblings() if config.prompted else []:
             with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
-                method.adopt(store.read_model(sibling)[0])
+                method.adopt(store.read_model(sibling, only="learned.")[0])
 
         tasks = [stream.task(index) for index in range(len(history), config.tasks)]
         tests = [stream.test.select(stream.test.tasks == task.index).images for task in tasks]
@@ -103,3 +108,11 @@ class Job:
                 progress.advance(f"task {task.index + 1}", fitting)
         record = make_record(folder.name, config, stream, self.bank, history)
         store.write_record(folder / store.RECORD, record)
+
+
+def _out_of_memory(config: Config, device: str) -> HidekitError:
+    cure = "lower image_size"
+    if config.trains and config.accumulate < config.batch_size:
+        parts = min(2 * config.accumulate, config.batch_size)
+        cure = f"set accumulate to {parts} or more, which trains each batch in parts, or {cure}"
+    return HidekitError(f"The {device} device ran out of memory; {cure}.")

@@ -62,8 +62,10 @@ def describe(records: Sequence[Record]) -> str:
     scenarios = {record["config"].get("scenario", "class") for record in records}
     if len(scenarios) == 1 and scenarios != {"class"}:
         classes += f", {scenarios.pop()}-incremental"
+    fast = [record["config"].get("recipe") == "fast" for record in records]
+    recipe = (" (fast recipe)" if all(fast) else " (partly fast recipe)") if any(fast) else ""
     parts = [
-        each("{method}") if len(methods) <= 4 else f"{len(methods)} methods",
+        (each("{method}") if len(methods) <= 4 else f"{len(methods)} methods") + recipe,
         each("{scale}") + " scale",
         each("{data}") + classes + split,
         each("{backbone} at {image_size} px"),

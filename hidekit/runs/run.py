@@ -88,17 +88,27 @@ class Run:
 
         return overview(self.record, pinned.record if pinned else None)
 
-    def fill_bank(self) -> None:
-        """Keep each test image's feature under every prompt: then no readout needs the backbone."""
-        model, stream = self._model, self._stream
-        prompts = model.prompts if isinstance(model, SPrompt) else []
-        bank, train, test = model.bank, stream.train, stream.test
-        with progress.job(sum(bank.missing(test.images, prompt) for prompt in prompts)):
-            bank.uninstructed(train.images + test.images)
-            if prompts:
-                bank.instructed(train.images, prompts, train.tasks)
-            for prompt in prompts:
-                bank.instructed(test.images, [prompt], torch.zeros_like(test.tasks))
+    def fill_bank(self, gigabytes: float = 1.0) -> None:
+        """Keep each test image's feature under every prompt: then no readout needs the backbone.
+
+        If those would exceed `gigabytes`, an image gets as many prompts as fit: its own task's,
+        then the router's likeliest. Any other is computed when a readout asks for it.
+        """
+        model, train, test = self._model, self._stream.train, self._stream.test
+        features = model.bank.uninstructed(train.images + test.images)
+        if not isinstance(model, SPrompt):
+            return
+        scores = torch.zeros(len(test), len(model.prompts))
+        if self.config.router != "true":
+            scores = model.readout.task_logits(features[len(train) :])
+        scores[range(len(test)), test.tasks] = torch.inf
+        fit = min(len(model.prompts), max(1, gigabytes * 1e9 / (features[0].nbytes * len(test))))
+        chosen = scores.topk(int(fit)).indices
+        wanted = [test.select((chosen == t).any(1)).images for t in range(len(model.prompts))]
+        with progress.job(sum(map(model.bank.missing, wanted, model.prompts))):
+            model.bank.instructed(train.images, model.prompts, train.tasks)
+            for images, prompt in zip(wanted, model.prompts, strict=True):
+                model.bank.instructed(images, [prompt], torch.zeros(len(images), dtype=torch.long))
 
     def __repr__(self) -> str:
         rows = [f"  {name:<24}{value}" for name, value in self._facts().items()]

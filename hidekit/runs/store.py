@@ -7,14 +7,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
 from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.numpy import save_file
 
 from hidekit import metrics
 from hidekit.errors import HidekitError
-from hidekit.files import write_atomically
+from hidekit.files import replacing, write_atomically
 from hidekit.methods.base import State
 
 FORMAT = 1
@@ -59,18 +58,24 @@ def records_in(out: Path) -> Iterator[tuple[Path, Record]]:
 
 def write_model(folder: Path, state: State, history: list[Record]) -> None:
     """The state and the results so far go in one file, so that they cannot disagree."""
-    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in state.items()}
-    metadata = {"format": str(FORMAT), "history": json.dumps(history)}
-    write_atomically(folder / MODEL, save(tensors, metadata))
+    # As arrays they are not copied, even where two share memory. Statistics can be gigabytes.
+    arrays = {name: tensor.detach().contiguous().numpy() for name, tensor in state.items()}
+    with replacing(folder / MODEL) as partial:
+        try:
+            save_file(arrays, partial, {"format": str(FORMAT), "history": json.dumps(history)})
+        except SafetensorError as error:
+            raise HidekitError(f"{folder / MODEL} could not be written: {error}") from error
 
 
-def read_model(folder: Path) -> tuple[State, list[Record]]:
+def read_model(folder: Path, only: str = "") -> tuple[State, list[Record]]:
+    """The tensors whose names start with `only`, and the scores after each task."""
     try:
         with safe_open(folder / MODEL, "pt") as file:
             metadata = file.metadata()
             _check_format(folder / MODEL, int(metadata["format"]))
             # Copies: a mapped file could not be replaced on Windows.
-            state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+            names = filter(lambda name: name.startswith(only), file.keys())
+            state = {name: file.get_tensor(name).clone() for name in names}
             return state, json.loads(metadata["history"])
     except (SafetensorError, FileNotFoundError) as error:
         raise HidekitError(

@@ -1,15 +1,16 @@
 """Finding the records that the study needs, running what is missing, and drawing the results."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from hidekit.config import Config, configure
-from hidekit.errors import HidekitError, check_choice
+from hidekit.errors import HidekitError, check_choice, listing
 from hidekit.figures import text
 from hidekit.figures.accuracy import all_records
 from hidekit.figures.canvas import Plot
@@ -19,7 +20,8 @@ from hidekit.files import digest, figures_folder, runs_folder, shipped
 from hidekit.runs import store
 from hidekit.runs.estimate import estimate_seconds
 from hidekit.runs.record import describe
-from hidekit.runs.run import run
+from hidekit.runs.run import Run
+from hidekit.runs.workers import Order, carry_out
 from hidekit.study.ablations import ABLATIONS
 from hidekit.study.apg import APG
 from hidekit.study.baselines import BASELINES
@@ -93,12 +95,18 @@ class Study:
             banks.add(_features(config))
         return pd.DataFrame(rows, columns=["run", "work", "seconds"])
 
-    def reproduce(self, *names: str) -> None:
-        """Run and probe whatever `names` (by default, all) still need."""
-        for config, probes in self._missing(names):
-            result = run(**config.changes(), out=self._out)
-            for probe in probes:
-                _store_probe(result.folder, probe, PROBES[probe](result))
+    def reproduce(
+        self, *names: str, on: str = "here", slurm: Mapping[str, Any] | None = None
+    ) -> None:
+        """Run and probe whatever `names` (by default, all) still need, where `sweep` would.
+
+        A run that fails stops no other. The failures are raised together at the end.
+        """
+        orders = [Order(config, partial(_probe, probes)) for config, probes in self._missing(names)]
+        outcomes = carry_out(orders, self._out, on, slurm)
+        if errors := [str(outcome) for outcome in outcomes if isinstance(outcome, HidekitError)]:
+            causes = listing(dict.fromkeys(errors), most=3)
+            raise HidekitError(f"{len(errors)} of {len(orders)} runs failed: {causes}")
 
     def show(self, name: str) -> Plot | Table:
         """A figure or a table, after running whatever it needs."""
@@ -208,6 +216,11 @@ def _modified(folder: Path) -> float:
 
 def _features(config: Config) -> tuple[str, str, int]:
     return config.data, config.backbone, config.image_size
+
+
+def _probe(names: Sequence[str], run: Run) -> None:
+    for name in names:
+        _store_probe(run.folder, name, PROBES[name](run))
 
 
 def _store_probe(folder: Path, name: str, table: pd.DataFrame) -> None:

@@ -106,7 +106,7 @@ class APG(WholeNetwork):
             return warm_cosine(step / (config.epochs * steps), 10 / 450, 0.001, 0.05)
 
         optimiser = self._optimiser([([*vit.parameters(), *head.values()], config.lr)])
-        trainer.train(task, loss, optimiser, config, self.bank, "the ViT", schedule)
+        trainer.train(task, loss, optimiser, config, vit, "the ViT", schedule)
         vit.requires_grad_(False)
         upper.load_state_dict(untrained)
         return list(upper.requires_grad_().parameters())
@@ -143,7 +143,7 @@ class APG(WholeNetwork):
 
         if pool or config.apg_losses.keys() - {"conc", "cona"}:
             stage = f"phase A of task {task.index + 1}"
-            trainer.train(task, loss, optimiser, config, self.bank, stage)
+            trainer.train(task, loss, optimiser, config, vit, stage)
             self._keep(own, task)
 
     def _phase_b(self, task: Task, random: torch.Generator) -> bool:
@@ -174,7 +174,7 @@ class APG(WholeNetwork):
     def _joined(self, own: State, task: Task) -> State:
         if "candidates" not in own:
             return own
-        old = self.kept["candidates"][: task.classes.start].to(self.bank.device)
+        old = self.kept["candidates"][: task.classes.start].to(self.bank.device, non_blocking=True)
         return own | {"candidates": torch.cat([old, own["candidates"]])}
 
     def _keep(self, own: State, task: Task) -> None:

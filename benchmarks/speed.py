@@ -1,0 +1,146 @@
+"""Time hidekit beside the released recipe's work in plain fp32 timm, with peak memory."""
+
+import argparse
+from dataclasses import replace
+from tempfile import TemporaryDirectory
+
+import baseline
+import torch
+from measuring import measure, settings_of, timed
+
+import hidekit
+from hidekit.backbone import kernels
+from hidekit.bank import Bank
+from hidekit.config import Config, configure
+from hidekit.data.division import load_stream
+from hidekit.data.images import stack
+from hidekit.hardware import DTYPES, generator
+from hidekit.methods.trainer import Batch
+from hidekit.methods.wtp import WithinTask
+from hidekit.readout.heads import align
+from hidekit.readout.statistics import Mixtures, summarise
+from hidekit.runs.estimate import shape
+
+SMALL = {"data": "digits", "tasks": 2, "classes_per_task": 2, "flip": True}
+SMALL |= {"train_per_class": 6, "test_per_class": 1, "batch_size": 12}
+READOUT_CLASSES, READOUT_IMAGES = 20, 500
+
+
+def step(config: Config, ours: bool) -> float:
+    task, bank = load_stream(config).task(0), Bank(config)
+    rows = torch.arange(config.batch_size) % len(task.images)
+    pixels = stack(task.images, config.image_size)[rows].to(bank.device)
+    labels = task.labels[rows].to(bank.device)
+    if ours:
+        model = WithinTask(config, bank, len(task.classes), [])
+        return timed(lambda: model.optimiser.step(model.loss(Batch(pixels, labels, rows, None))), 3)
+    plain = baseline.Baseline(config, len(task.classes))
+    adam = plain.new_adam()
+    return timed(lambda: plain.step(pixels, labels, task, adam), 1)
+
+
+@torch.no_grad()
+def features(config: Config, ours: bool) -> float:
+    images = load_stream(config).train.images[: config.batch_size]
+    if ours:
+        bank = Bank(config)
+        return timed(lambda: bank.passing(images, lambda pixels, _: bank.backbone(pixels)), 3)
+    plain = baseline.Baseline(config, 2)
+    return timed(lambda: plain.features(plain.load(images, plain.resize)), 1)
+
+
+def readout(config: Config, ours: bool) -> float:
+    """TAP, from random features to the head."""
+    width, device = shape(config)[0], Bank(config).device
+    groups = torch.randn(READOUT_CLASSES, READOUT_IMAGES, width)
+
+    def hidekits() -> None:
+        classes = Mixtures([summarise(rows, "covariance") for rows in groups], device)
+        align(classes, torch.arange(len(groups)), config, generator(0), "TAP")
+
+    def plain() -> None:
+        head = torch.nn.Linear(width, len(groups)).to(device)
+        baseline.align(head, [*map(baseline.gaussian, groups.to(device))], baseline.TAP_SAMPLES)
+
+    return timed(hidekits if ours else plain)
+
+
+def whole(config: Config, ours: bool) -> float:
+    """From reading the data and the weights to the last test, with nothing stored before."""
+
+    def plain() -> None:
+        stream = load_stream(config)
+        baseline.Baseline(config, len(stream.classes)).run(stream)
+
+    load_stream(config)  # Its first call may import or download, which neither side should pay for.
+    with TemporaryDirectory() as out:
+        start = hidekit.run
+        return timed((lambda: start(**config.changes(), out=out)) if ours else plain)
+
+
+def peak(bank: Bank) -> float:
+    """Operations per second of the fastest large product in the run's precision."""
+    size = 2048 if bank.device.type == "cpu" else 8192
+    x = torch.randn(size, size, dtype=DTYPES[bank.precision], device=bank.device)
+    packs = bank.device.type == "cpu" and kernels.can_pack(x.dtype)
+    products = [x.matmul, *([kernels._Product(x)] if packs else [])]
+    return 2 * size**3 / min(timed(lambda p=p: p(x), 1) for p in products for _ in range(5))
+
+
+def operations(config: Config) -> tuple[float, float]:
+    """In the products of one image's feature and of its training step."""
+    width, depth, patch = shape(config)
+
+    def forward(patches: float) -> tuple[float, float]:
+        tokens = patches * (config.image_size // patch) ** 2 + 1
+        linear = (24 * (depth - 1) + 6) * tokens * width**2  # The last block has one query.
+        return linear, 4 * (depth - 1) * tokens**2 * width
+
+    linear, attention = forward(config.keep_patches)
+    return sum(forward(1)), 2 * linear + 3 * attention
+
+
+def needed(config: Config) -> float:
+    """Operations of a whole run: its steps, and each image without and with one prompt."""
+    stream, (feature, training) = load_stream(config), operations(config)
+    train, test = len(stream.train), len(stream.test)
+    return train * config.epochs * training + 2 * (train + test) * feature
+
+
+def main(settings: dict, parts: list[str], alone: bool) -> None:
+    config, fast = configure(**settings), configure(**settings, recipe="fast")
+    bank, stream, images = Bank(config), load_stream(config), config.batch_size
+    top, whole_images = peak(bank), replace(config, keep_patches=1)
+    feature, training = operations(whole_images)
+    rows = {
+        "step": (f"Training step, {images} images", step, whole_images, images * training),
+        "features": (f"Features, {images} images", features, config, images * feature),
+        "readout": (f"TAP, {READOUT_CLASSES} classes", readout, config, None),
+        "run": ("Whole run", whole, config, needed(config)),
+        "fast": ("Whole run, fast recipe", whole, fast, needed(fast)),
+    }
+    print(
+        f"{config.backbone} at {config.image_size} px, {bank.precision} on {bank.device}, "
+        f"{torch.get_num_threads()} threads, peak {top / 1e9:.0f} GFLOP/s. {config.tasks} tasks, "
+        f"{len(stream.train)} + {len(stream.test)} images, {config.epochs} epochs.\n"
+    )
+    print("| | Baseline | hidekit | Ratio | Share of peak |\n|---|--:|--:|--:|--:|")
+    baselines = {}
+    for name, job, own, work in map(rows.__getitem__, parts):
+        if not alone and job not in baselines:
+            baselines[job] = measure(job, config, False)
+        theirs, ours = baselines.get(job), measure(job, own, True)
+        cells = [f"{c.seconds:.2f} s, {c.gigabytes:.1f} GB" if c else "" for c in (theirs, ours)]
+        cells.append(f"{theirs.seconds / ours.seconds:.1f}" if theirs else "")
+        cells.append(f"{work / ours.seconds / top:.0%}" if work else "")
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", default="step,features,readout,run,fast")
+    parser.add_argument("--full", action="store_true", help="All of CIFAR-100, with no baseline.")
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
+    given = parser.parse_args()
+    chosen = {"scale": "paper"} | ({} if given.full else SMALL) | settings_of(given.settings)
+    main(chosen, given.parts.split(","), alone=given.full)

@@ -1,0 +1,123 @@
+"""Doing many runs: in this process, in one worker for each local GPU, or on a Slurm cluster."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import sleep
+from typing import Any
+
+import submitit
+import torch
+from submitit.core.utils import FailedJobError, UncompletedJobError
+
+from hidekit.config import Config
+from hidekit.errors import HidekitError, check_choice
+from hidekit.runs.run import Run, run
+
+PLACES = ("here", "gpus", "slurm")
+_SLURM = {"job_name": "hidekit", "time": 240, "gpus_per_node": 1, "cpus_per_task": 8, "mem": "32G"}
+_LOGS = ".jobs"
+_YEAR = 525_600  # Minutes. A local worker must be given some limit.
+
+Outcome = Path | HidekitError
+"""A finished run's folder, or why there is none."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A run, and what to do with it afterwards. `then` must be something that can be pickled."""
+
+    config: Config
+    then: Callable[[Run], None] | None = None
+
+
+@dataclass(frozen=True)
+class _Share(submitit.helpers.Checkpointable):
+    """One worker's orders. If pre-empted it is queued again, and its runs resume by themselves."""
+
+    orders: Sequence[Order]
+    out: Path
+
+    def __call__(self) -> list[Outcome]:
+        return [self._attempt(order) for order in self.orders]
+
+    def _attempt(self, order: Order) -> Outcome:
+        try:
+            result = run(**order.config.changes(), out=self.out)
+            if order.then:
+                order.then(result)
+        except UncompletedJobError:  # submitit's own way to end a job.
+            raise
+        except HidekitError as error:
+            return HidekitError(str(error))  # Its traceback would hold on to a GPU's memory.
+        except Exception as error:
+            return HidekitError(f"{type(error).__name__}: {error}")
+        return result.folder
+
+
+def check_place(on: str, slurm: Mapping[str, Any] | None) -> None:
+    check_choice("place", on, PLACES)
+    if slurm and on != "slurm":
+        raise HidekitError(f"Options for Slurm need on=slurm, not on={on}.")
+
+
+def carry_out(
+    orders: Sequence[Order], out: Path, on: str = "here", slurm: Mapping[str, Any] | None = None
+) -> list[Outcome]:
+    """Each order's outcome. Runs that share a training go to one worker, so that none waits."""
+    check_place(on, slurm)
+    if on == "here" or not orders:
+        return _Share(orders, out)()
+    groups: dict[str, list[int]] = {}
+    for index, order in enumerate(orders):
+        groups.setdefault(order.config.training_key(), []).append(index)
+    shares = [_Share([orders[index] for index in group], out) for group in groups.values()]
+    logs = out / _LOGS
+    jobs = _on_gpus(shares, logs) if on == "gpus" else _on_slurm(shares, logs, slurm or {})
+    outcomes: dict[int, Outcome] = {}
+    for group, job in zip(groups.values(), jobs, strict=True):
+        try:
+            outcomes |= zip(group, job.result(), strict=True)
+        except (UncompletedJobError, FailedJobError):
+            died = HidekitError(f"Its worker ended early; see {job.paths.stderr}.")
+            outcomes |= dict.fromkeys(group, died)
+    return [outcomes[index] for index in range(len(orders))]
+
+
+def local_gpus() -> list[str]:
+    """As `CUDA_VISIBLE_DEVICES` names them."""
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+def _on_gpus(shares: list[_Share], logs: Path) -> list[submitit.Job]:
+    """A new process for each share, so that a crash costs only that one."""
+    if not (gpus := local_gpus()):
+        raise HidekitError("This machine has no CUDA GPU; choose from: here, slurm.")
+    threads = max(1, torch.get_num_threads() // len(gpus))
+    jobs: list[submitit.Job] = []
+    running: dict[str, submitit.Job] = {}
+    while len(jobs) < len(shares) or running:
+        for gpu in [gpu for gpu in gpus if gpu not in running][: len(shares) - len(jobs)]:
+            own = f"export CUDA_VISIBLE_DEVICES={shlex.quote(gpu)} OMP_NUM_THREADS={threads}"
+            executor = submitit.LocalExecutor(logs)
+            executor.update_parameters(timeout_min=_YEAR, setup=[own])
+            running[gpu] = executor.submit(shares[len(jobs)])
+            jobs.append(running[gpu])
+        sleep(0.2)
+        running = {gpu: job for gpu, job in running.items() if not job.done()}
+    return jobs
+
+
+def _on_slurm(shares: list[_Share], logs: Path, options: Mapping[str, Any]) -> list[submitit.Job]:
+    chosen = {key: value for key, value in (_SLURM | dict(options)).items() if value is not None}
+    if not isinstance(chosen.get("time", 0), int):  # Only then can submitit queue a job again.
+        raise HidekitError(f"Slurm's time must be a number of minutes, not {chosen['time']!r}.")
+    try:
+        executor = submitit.SlurmExecutor(logs)
+        executor.update_parameters(**chosen)
+        return executor.submit_array(shares)
+    except (RuntimeError, ValueError) as error:
+        raise HidekitError(f"Slurm took no jobs: {' '.join(str(error).split())}") from error
