@@ -71,6 +71,10 @@ _FROM_SCRATCH = {  # At the small scales.
     **{"lr": 0.001, "head_lr": 0.001, "first_lr": 0.001, "first_epochs": 15, "batch_size": 32},
     **{"keep_patches": 1, "crop": 1, "flip": False, "generator_block": 4},
 }
+_TUNED_FROM_SCRATCH: dict[str, Settings] = {
+    "apg": {"head_lr": 0.01, "knowledge_draws": 1000},
+    "finetune": {"lr": 1e-5},
+}
 _FAST = {"keep_patches": 0.5, "router": "lda", "head": "lda"}
 _FAST_AT_PAPER_SCALE = {"lr": 0.03, "schedule": "cosine"}  # As at the small scales.
 _OWN_TASKS = {"eurosat": 5, "resisc45": 9}
@@ -103,9 +107,11 @@ def adjustments(given: Settings) -> Settings:
             preset |= _LAPTOP_SUP_21K
         if backbone in UNTRAINED:
             preset |= _FROM_SCRATCH
-            preset |= {"train_per_class": 500, "test_per_class": 200} if scale == "laptop" else {}
+        if backbone in UNTRAINED and scale == "laptop":
+            preset |= {"train_per_class": 500, "test_per_class": 200}
+            preset |= _TUNED_FROM_SCRATCH.get(method, {})
     if given["recipe"] == "fast":
-        epochs = preset.get("epochs", SCALES[scale].get("epochs", 20))
+        epochs: int = preset.get("epochs") or (20 if scale == "paper" else SCALES[scale]["epochs"])
         preset |= _FAST | {"epochs": max(1, epochs // 4)}
         preset |= _FAST_AT_PAPER_SCALE if scale == "paper" else {}
     if backbone == "scratch-small":

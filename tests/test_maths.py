@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from hidekit.hardware import generator
 from hidekit.methods.frozen import solve_ridge
 from hidekit.methods.losses import cr_code, cr_paper
 from hidekit.methods.wtp import WithinTask, ensemble
-from hidekit.readout.heads import align, classify, learn_key
+from hidekit.readout.heads import Linear, _forward, _gradients, align, classify, learn_key
 from hidekit.readout.statistics import JITTER, Mixtures, summarise
 
 CPU = torch.device("cpu")
@@ -159,3 +160,23 @@ def test_ridge_through_a_factor_is_the_direct_solution(rows, columns, ridge):
     direct = torch.linalg.solve(hidden.T @ hidden + ridge * torch.eye(columns), hidden.T @ onehot)
     ours = solve_ridge(torch.linalg.qr(hidden).R, hidden.T @ onehot, ridge)
     torch.testing.assert_close(ours, direct, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("sizes", [(5, 3), (5, 7, 3)])
+def test_alignments_gradients_are_autograds(sizes):
+    torch.manual_seed(0)
+    layers = [Linear(torch.randn(b, a), torch.randn(b)) for a, b in pairwise(sizes)]
+    x, labels = torch.randn(6, 5), torch.arange(6) % 3
+    ours = _gradients(layers, x, torch.eye(3)[labels])
+    tensors = [tensor.requires_grad_() for layer in layers for tensor in layer]
+    loss = torch.nn.functional.cross_entropy(_forward(layers, x), labels)
+    torch.testing.assert_close(ours, torch.autograd.grad(loss, tensors))
+
+
+@pytest.mark.parametrize("kind", ["covariance", "centroids"])
+def test_drawing_batches_together_gives_the_samples_of_drawing_them_in_turn(kind):
+    groups = torch.randn(3, 30, 4, generator=generator(0))
+    classes = Mixtures([summarise(rows, kind) for rows in groups], torch.device("cpu"))
+    random = generator(1)
+    in_turn = [classes.sample(5, random) for _ in range(9)]
+    torch.testing.assert_close(list(classes.batches(9, 5, generator(1))), in_turn)

@@ -98,6 +98,7 @@ def _from_transformers(described: dict[str, Any], size: int) -> VisionTransforme
         qkv_bias=described.get("qkv_bias", True),
         init_values=1.0 if dinov2 else None,
         norm_layer=partial(nn.LayerNorm, eps=described["layer_norm_eps"]),
+        weight_init="skip",
     )
 
 
@@ -123,6 +124,7 @@ def _from_shapes(state: State, size: int) -> VisionTransformer:
         mlp_ratio=len(state["blocks.0.mlp.fc1.weight"]) / width,
         init_values=1.0 if any(".ls1." in key for key in state) else None,
         no_embed_class="mask_token" not in state and math.isqrt(positions) ** 2 == positions,
+        weight_init="skip",
     )
 
 

@@ -37,7 +37,9 @@ class Batch(NamedTuple):
     def parts(self, count: int) -> Iterator["Batch"]:
         size = math.ceil(len(self.rows) / count)
         for start in range(0, len(self.rows), size):
-            yield self._make(t if t is None else t[start : start + size] for t in self)
+            part = slice(start, start + size)
+            tokens = None if self.tokens is None else self.tokens[part]
+            yield Batch(self.pixels[part], self.labels[part], self.rows[part], tokens)
 
 
 def step_cost(config: Config) -> float:

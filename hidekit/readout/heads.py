@@ -83,28 +83,35 @@ def align(
     if hidden:
         weight = torch.randn(hidden, width, generator=generator) / width**0.5
         layers.insert(0, Linear(weight, torch.zeros(hidden)))
-    layers = [Linear(*(t.to(device).requires_grad_() for t in layer)) for layer in layers]
+    layers = [Linear(*(t.to(device) for t in layer)) for layer in layers]
     parameters = [tensor for layer in layers for tensor in layer]
     velocities = [torch.zeros_like(tensor) for tensor in parameters]
-    labels = targets.to(device).repeat_interleave(config.align_samples)
+    wanted = F.one_hot(targets.repeat_interleave(config.align_samples)).float().to(device)
 
-    for step, batch in enumerate(
-        classes.batches(config.align_steps, config.align_samples, generator)
-    ):
-        loss = F.cross_entropy(
-            _forward(layers, (batch - centre).div_(spread).flatten(0, 1)), labels
-        )
-        gradients = torch.autograd.grad(loss, parameters)
+    # A step is so small that autograd and torch.optim would take most of its time.
+    batches = classes.batches(config.align_steps, config.align_samples, generator)
+    for step, batch in enumerate(batches):
+        gradients = _gradients(layers, (batch - centre).div_(spread).flatten(0, 1), wanted)
         rate = config.align_lr * (1 + math.cos(math.pi * step / config.align_steps)) / 2
-        # torch.optim would import the compiler, which takes longer than this whole fit.
-        with torch.no_grad():
-            for tensor, velocity, gradient in zip(parameters, velocities, gradients, strict=True):
-                velocity.mul_(0.9).add_(gradient).add_(tensor, alpha=5e-4)
-                tensor.sub_(velocity, alpha=rate)
+        for tensor, velocity, gradient in zip(parameters, velocities, gradients, strict=True):
+            torch.add(gradient, velocity, alpha=0.9, out=velocity).add_(tensor, alpha=5e-4)
+            tensor.sub_(velocity, alpha=rate)
         progress.advance(stage, 0)
 
-    if not all(tensor.isfinite().all() for tensor in [loss, *parameters]):
+    if not all(tensor.isfinite().all() for tensor in parameters):
         raise HidekitError(f"The loss is not finite in {stage}; lower align_lr.")
     weight = layers[0].weight / spread
     layers[0] = Linear(weight, layers[0].bias - weight @ centre)
-    return [Linear(*(tensor.detach().cpu() for tensor in layer)) for layer in layers]
+    return [Linear(*(tensor.cpu() for tensor in layer)) for layer in layers]
+
+
+def _gradients(layers: Classifier, x: Tensor, wanted: Tensor) -> list[Tensor]:
+    """Of the mean cross-entropy with one-hot `wanted`, in the tensors of one layer or of two."""
+    first = F.linear(x, *layers[0])
+    if len(layers) == 1:
+        error = first.softmax(1).sub_(wanted).div_(len(x))
+        return [error.T @ x, error.sum(0)]
+    hidden = F.gelu(first)
+    error = F.linear(hidden, *layers[1]).softmax(1).sub_(wanted).div_(len(x))
+    earlier = torch.ops.aten.gelu_backward(error @ layers[1].weight, first)
+    return [earlier.T @ x, earlier.sum(0), error.T @ hidden, error.sum(0)]
