@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import hidekit
 from hidekit import HidekitError
 from hidekit.config import configure
 from hidekit.data import cifar
@@ -101,11 +102,64 @@ def test_bad_folders_are_named(tmp_path):
         stream(data).check_readable()
     (data / "train" / "empty").mkdir()
     shutil.rmtree(data / "test" / "b")
-    with pytest.raises(HidekitError, match=r"no training images: empty.*no test images: b, empty"):
-        stream(data)
+    every_fault = r"training images: empty.*test images: b, empty.*9 tasks need.*one\.png.*two\.jpg"
+    with pytest.raises(HidekitError, match=every_fault):
+        stream(data, tasks=9)
     (tmp_path / "cut.zip").write_bytes(b"PK\3\4")
     with pytest.raises(HidekitError, match="intact zip"):
         stream(tmp_path / "cut.zip")
+
+
+def test_a_copy_of_a_training_image_among_the_test_images_gets_a_warning(tiny, tmp_path):
+    data = shutil.copytree(tiny["data"], tmp_path / "data")
+    shutil.copy(data / "train" / "plain" / "03.png", data / "test" / "plain" / "again.png")
+    with pytest.warns(UserWarning, match=r"1 of 73 test images .*again\.png = .*03\.png"):
+        hidekit.run(**tiny | {"data": data, "method": "ncm"})
+
+
+def test_a_huge_image_is_refused_by_its_header(tmp_path):
+    (tmp_path / "huge.pgm").write_bytes(b"P5 14000 13000 255 ")
+    with pytest.raises(HidekitError, match=r"huge\.pgm .*exceeds limit of 178956970 pixels"):
+        as_images(tmp_path)[0].decode()
+
+
+@pytest.mark.parametrize(
+    ("count", "stated", "message"),
+    [
+        (1, {"file_size": 3 * 10**9}, r"a/0\.png would exceed 2 GB"),
+        (600, {"file_size": 10**9}, "would unpack to 600 GB"),
+        (1, {"flag_bits": 1}, "needs a password"),
+    ],
+)
+def test_a_zip_is_refused_by_what_its_directory_states(count, stated, message):
+    with zipfile.ZipFile("photos.zip", "w") as archive:
+        for index in range(count):
+            archive.writestr(f"a/{index}.png", b"")
+            for name, value in stated.items():
+                setattr(archive.filelist[-1], name, value)
+    with pytest.raises(HidekitError, match=message):
+        stream("photos.zip")
+
+
+def test_a_zip_writes_nothing_whatever_its_names(tiny, tmp_path):
+    (tmp_path / "inner").mkdir()
+    archive = shutil.make_archive(tmp_path / "inner" / "photos", "zip", tiny["data"])
+    with zipfile.ZipFile(archive, "a") as file:
+        file.writestr("../escaped.png", b"")
+    assert content(stream(archive)) == content(stream(tiny["data"]))
+    assert [path.name for path in tmp_path.rglob("*")] == ["inner", "photos.zip"]
+
+
+@needs_shared
+def test_real_files_of_every_kind_decode_and_turn_upright(tmp_path):
+    shutil.unpack_archive(SHARED / "data" / "image-formats.zip", tmp_path)
+    for image in as_images(tmp_path / "pngsuite"):
+        assert image.decode().shape == (32, 32, 3)
+        assert image.decode().std() > 10, image.name
+    for prefix in {file.name.split("_")[0] for file in tmp_path.glob("exif/*.jpg")}:
+        images = as_images([*tmp_path.glob(f"exif/{prefix}*")])
+        first, *turned = (image.pixels(16).float() for image in images)
+        assert max((first - other).abs().mean() for other in turned) < 3
 
 
 def test_images_decode_as_a_viewer_shows_them(tmp_path):

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from hidekit.data.folders import Classes
+from hidekit.data.folders import Classes, check_unpacked_size
 from hidekit.data.images import Image
 from hidekit.downloads import Published, fetch
 from hidekit.errors import HidekitError, listing
@@ -76,6 +76,7 @@ def _read_parts(path: Path) -> dict[str, dict[str, Any]]:
     with tarfile.open(path) as archive:
         for member in archive:
             name = PurePosixPath(member.name).name
+            check_unpacked_size(path, {member.name: member.size})
             if name in _PARTS and (content := archive.extractfile(member)):
                 parts[name] = _unpickle(content)
     return parts

@@ -9,7 +9,7 @@ from hidekit.config import Config
 from hidekit.data import sources
 from hidekit.data.folders import Classes
 from hidekit.data.lists import split_by_lists
-from hidekit.data.stream import Split, Stream, class_ranges, class_tasks
+from hidekit.data.stream import Split, Stream, class_ranges, class_tasks, unreadable
 from hidekit.errors import HidekitError, listing
 
 _HELD_OUT = 0.2  # The share of a class that is held out where no images are set apart.
@@ -18,10 +18,7 @@ _HELD_OUT = 0.2  # The share of a class that is held out where no images are set
 def divide(classes: int, tasks: int, first: int | None = None) -> list[int]:
     """Classes per task: as even as possible, larger tasks first, after an optional first task."""
     if tasks > classes:
-        raise HidekitError(
-            f"{tasks} tasks need at least {tasks} classes, but the data has {classes}; "
-            f"set tasks to {classes} or fewer."
-        )
+        raise HidekitError(_too_many(tasks, classes))
     if first is None:
         return [classes // tasks + (task < classes % tasks) for task in range(tasks)]
     if first > classes - (tasks - 1) or (tasks == 1 and first != classes):
@@ -30,6 +27,13 @@ def divide(classes: int, tasks: int, first: int | None = None) -> list[int]:
             "every class needs a task, and every task a class."
         )
     return [first, *divide(classes - first, tasks - 1)] if tasks > 1 else [first]
+
+
+def _too_many(tasks: int, classes: int) -> str:
+    return (
+        f"{tasks} tasks need at least {tasks} classes, but the data has {classes}; "
+        f"set tasks to {classes} or fewer."
+    )
 
 
 def load_stream(config: Config) -> Stream:
@@ -62,7 +66,7 @@ def _read(config: Config, data: str) -> tuple[Classes, Classes]:
     pool, test = sources.read(data, config.scenario == "domain")
     if config.train_list or config.test_list:
         pool, test = split_by_lists([pool, test or {}], config.train_list, config.test_list)
-    _check_classes(pool, test)
+    _check_classes(pool, test, config.tasks if data == config.data else 1)
     if test is None:
         pool, test = _hold_out(pool)
     train = {name: images[: config.train_per_class] for name, images in pool.items()}
@@ -131,7 +135,8 @@ def _join(config: Config, parts: list[str]) -> tuple[Classes, Classes, list[str]
     return train, test, list(train), sizes
 
 
-def _check_classes(train: Classes, test: Classes | None) -> None:
+def _check_classes(train: Classes, test: Classes | None, tasks: int) -> None:
+    """One message names every fault, so that a user can mend them all at once."""
     names = sorted({*train, *(test or {})})
     splits = {"images": train} if test is None else {"training images": train, "test images": test}
     problems = [
@@ -141,8 +146,11 @@ def _check_classes(train: Classes, test: Classes | None) -> None:
     ]
     if len(names) < 2:
         problems.append(f"At least two classes are needed, but there is only {listing(names)}.")
+    elif tasks > len(names):
+        problems.append(_too_many(tasks, len(names)))
     if problems:
-        raise HidekitError(" ".join(problems))
+        images = [image for split in splits.values() for own in split.values() for image in own]
+        raise HidekitError(" ".join(problems + unreadable(images)))
 
 
 def _hold_out(classes: Classes) -> tuple[Classes, Classes]:

@@ -17,6 +17,7 @@ Classes = dict[str, list[Image]]
 """Each class's images, in the order of their file names."""
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+_MOST_FILE_GB, _MOST_ARCHIVE_GB = 2, 500
 _TEST_NAMES = ("test", "val", "valid", "validation")
 
 
@@ -93,9 +94,31 @@ def read_domains(path: Path) -> tuple[Classes, Classes | None]:
 @contextmanager
 def _opened(path: Path) -> Iterator[File]:
     try:
-        yield path if path.is_dir() else zipfile.Path(path)
+        yield path if path.is_dir() else _zip(path)
     except zipfile.BadZipFile as error:
         raise HidekitError(f"{path} is not a folder or an intact zip file ({error}).") from error
+
+
+def _zip(path: Path) -> zipfile.Path:
+    """It is read in place and never unpacked, so no name in it can reach another folder."""
+    root = zipfile.Path(path)
+    members = root.root.infolist()
+    images = [member for member in members if member.filename.lower().endswith(SUFFIXES)]
+    check_unpacked_size(path, {member.filename: member.file_size for member in images})
+    if locked := [member.filename for member in images if member.flag_bits & 1]:
+        raise HidekitError(f"{path} needs a password for {listing(locked, 1)}; unpack it first.")
+    return root
+
+
+def check_unpacked_size(archive: Path, sizes: dict[str, int]) -> None:
+    """From the sizes that an archive states for the files to be read, before any is."""
+    if large := [name for name, size in sizes.items() if size > _MOST_FILE_GB * 1e9]:
+        raise HidekitError(f"In {archive}, {listing(large, 3)} would exceed {_MOST_FILE_GB} GB.")
+    if (total := sum(sizes.values()) / 1e9) > _MOST_ARCHIVE_GB:
+        raise HidekitError(
+            f"{archive} would unpack to {total:.0f} GB, and the limit is {_MOST_ARCHIVE_GB}; "
+            "if that is right, unpack it yourself."
+        )
 
 
 def _name(entry: File) -> str:

@@ -1,5 +1,6 @@
 """A data set divided into a sequence of tasks."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from hidekit import progress
 from hidekit.data.images import Image, in_workers
-from hidekit.errors import HidekitError
+from hidekit.errors import HidekitError, listing
 from hidekit.files import digest
 
 
@@ -76,12 +77,28 @@ class Stream:
 
     def check_readable(self) -> None:
         """Decode every image once, so that no bad file stops a run half way."""
-        problems = []
-        for problem in in_workers(_problem, self.train.images + self.test.images):
-            progress.advance("checking images", 0)
-            problems += [problem] if problem else []
-        if problems:
+        if problems := unreadable(self.train.images + self.test.images):
             raise HidekitError(" ".join(problems))
+
+    def warn_of_copies(self) -> None:
+        """A test image that was also trained on flatters the accuracy."""
+        trained = {image.key: image.name for image in self.train.images}
+        pairs = [f"{i.name} = {trained[i.key]}" for i in self.test.images if i.key in trained]
+        if pairs:
+            warnings.warn(
+                f"{len(pairs)} of {len(self.test)} test images are copies of training images, "
+                f"so accuracy will be too high: {listing(pairs, 3)}.",
+                stacklevel=2,
+            )
+
+
+def unreadable(images: list[Image]) -> list[str]:
+    """A sentence for each image that cannot be decoded."""
+    problems = []
+    for problem in in_workers(_problem, images):
+        progress.advance("checking images", 0)
+        problems += [problem] if problem else []
+    return problems
 
 
 def _problem(image: Image) -> str | None:

@@ -12,6 +12,7 @@ from hidekit import progress
 from hidekit.bank import Bank
 from hidekit.config import Config
 from hidekit.data.division import load_stream
+from hidekit.data.sources import is_users_own
 from hidekit.data.stream import Stream
 from hidekit.errors import HidekitError
 from hidekit.files import digest
@@ -94,6 +95,8 @@ class Job:
         fitting = _FITTING * len(stream.train) / config.tasks
         with progress.job(sum(map(method.work, tasks, tests)) + fitting * len(tasks)):
             stream.check_readable()
+            if is_users_own(config.data):
+                stream.warn_of_copies()
             for task in tasks:
                 started = perf_counter()
                 method.learn(task)

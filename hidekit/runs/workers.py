@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,7 @@ class _Share(submitit.helpers.Checkpointable):
         except HidekitError as error:
             return HidekitError(str(error))  # Its traceback would hold on to a GPU's memory.
         except Exception as error:
+            traceback.print_exc()  # This one is nothing that a user could mend.
             return HidekitError(f"{type(error).__name__}: {error}")
         return result.folder
 
