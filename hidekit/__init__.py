@@ -11,17 +11,29 @@ from hidekit.errors import HidekitError
 
 if TYPE_CHECKING:
     from hidekit import figures, probes, study, widgets
+    from hidekit.methods.own import Method
     from hidekit.runs.run import Run, load, run
     from hidekit.runs.sweep import sweep
 
-__all__ = ["HidekitError", "Run", "figures", "load", "probes", "run", "study", "sweep", "widgets"]
+__all__ = [
+    "HidekitError",
+    "Method",
+    "Run",
+    "figures",
+    "load",
+    "probes",
+    "run",
+    "study",
+    "sweep",
+    "widgets",
+]
+_HOMES = dict.fromkeys(("Run", "load", "run"), "runs.run")
+_HOMES |= {"sweep": "runs.sweep", "Method": "methods.own"}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("Run", "load", "run"):
-        return getattr(import_module("hidekit.runs.run"), name)
-    if name == "sweep":
-        return import_module("hidekit.runs.sweep").sweep
+    if name in _HOMES:
+        return getattr(import_module(f"hidekit.{_HOMES[name]}"), name)
     if name in __all__:
         return import_module(f"hidekit.{name}")
     raise AttributeError(f"module 'hidekit' has no attribute {name!r}")

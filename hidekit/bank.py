@@ -7,7 +7,7 @@ need no lock, and any of them may be deleted.
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -194,7 +194,9 @@ class Bank:
         keys = b"".join(rows)
         images = torch.frombuffer(bytearray(keys), dtype=torch.uint8).view(len(rows), -1)
         file = self.folder / name / f"{hashlib.sha256(keys).hexdigest()[:16]}.safetensors"
-        write_atomically(file, save({"images": images, "features": torch.stack([*rows.values()])}))
+        content = save({"images": images, "features": torch.stack([*rows.values()])})
+        with suppress(FileNotFoundError):  # The bank was deleted at this very moment.
+            write_atomically(file, content)
         self._files_read.add(file)
 
 

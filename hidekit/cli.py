@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -68,15 +69,45 @@ def run(
     """Learn a stream of tasks, or resume or show the stored run that does."""
     flags = {"method": method, "data": data, "backbone": backbone, "tasks": tasks, "seed": seed}
     result = hidekit.run(**_settings(changes, scale=scale, protocol=protocol, **flags), out=out)
-    figure = result.folder / "accuracy.png"
-    try:
-        if not figure.exists():
-            hidekit.figures.export(result.plot(), figure)
-    except ModuleNotFoundError as error:  # Cluster nodes often lack plotting libraries.
-        _note(f"No figure was drawn, since {error.name} is not installed.")
-    places = {"Folder": result.folder, "Figure": figure}
-    rows = [f"  {name:<24}{path}" for name, path in places.items() if path.exists()]
-    print(json.dumps(result.record) if as_json else "\n".join([repr(result), *rows]))
+    _report(result, as_json)
+
+
+@app.command()
+def learn(
+    run_dir: Annotated[Path, typer.Argument(help="A finished run's folder. It stays as it is.")],
+    folder: Annotated[Path, typer.Argument(help="A folder or zip of new classes.")],
+    tasks: Annotated[str | None, typer.Option(metavar="N", help="Default: 1.")] = None,
+    changes: Changes = None,
+    out: Annotated[Path | None, typer.Option(help="Default: beside the run.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Add classes to a stored run's model, as a new run. No earlier image is needed."""
+    _report(
+        hidekit.load(run_dir).learn(folder, out=out, **_settings(changes, tasks=tasks)), as_json
+    )
+
+
+@app.command()
+def runs(
+    out: Runs = None,
+    drop_caches: Annotated[
+        bool, typer.Option("--drop-caches", help="Delete the feature bank. No result is lost.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """List the stored runs, with their state and size."""
+    from hidekit.files import runs_folder
+    from hidekit.runs import inventory
+
+    folder = runs_folder(out)
+    table, caches = inventory.inventory(folder), inventory.megabytes(folder / inventory.BANK)
+    if drop_caches:
+        inventory.drop_caches(folder)
+    if as_json:
+        print(table.to_json(orient="records"))
+    elif len(table):
+        print(table.to_string(index=False, float_format="%.2f", na_rep=""))
+    _note(f"{folder} has {len(table)} runs. Caches{' dropped' * drop_caches}: {caches:.1f} MB.")
 
 
 @app.command()
@@ -194,6 +225,18 @@ def lab(context: typer.Context, scale: Scale = None) -> None:
     open_lab(scale, context.args)
 
 
+def _report(result: "hidekit.Run", as_json: bool) -> None:
+    figure = result.folder / "accuracy.png"
+    try:
+        if not figure.exists():
+            hidekit.figures.export(result.plot(), figure)
+    except ModuleNotFoundError as error:  # Cluster nodes often lack plotting libraries.
+        _note(f"No figure was drawn, since {error.name} is not installed.")
+    places = {"Folder": result.folder, "Figure": figure}
+    rows = [f"  {name:<24}{path}" for name, path in places.items() if path.exists()]
+    print(json.dumps(result.record) if as_json else "\n".join([repr(result), *rows]))
+
+
 def _settings(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:
     from hidekit.config import KEYS
 
@@ -234,6 +277,7 @@ def _with_choices(error: typer.TyperException) -> str:
 
 
 def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: _note(f"hidekit: warning: {message}")
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "hidekit", standalone_mode=False))
     except typer.TyperException as error:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from hidekit import naming
 from hidekit.backbone.weights import ALIASES, UNTRAINED
 from hidekit.errors import check_choice
 from hidekit.files import digest
@@ -34,6 +35,7 @@ class Config:
     compile: Literal["auto", "on", "off"] = "auto"
     scenario: Literal["class", "task", "domain"] = "class"
     recipe: Literal["standard", "fast"] = "standard"
+    continues: str | None = None
 
     data: str = "cifar100"
     split: Literal["test", "validation"] = "test"
@@ -109,7 +111,11 @@ class Config:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = convert(field.name, getattr(self, field.name), field.type)
+            value = getattr(self, field.name)
+            if field.name == "method" and isinstance(value, type):
+                value = naming.name_of(value)
+            if not (field.name == "method" and naming.is_own(value)):
+                value = convert(field.name, value, field.type)
             if isinstance(value, int | float) and not isinstance(value, bool):
                 check_range(field.name, value)
             object.__setattr__(self, field.name, value)
@@ -122,7 +128,7 @@ class Config:
     @property
     def trains(self) -> bool:
         """Whether the method runs the backbone with gradients."""
-        return self.prompted or self.method in _TRAINS
+        return self.prompted or self.method in _TRAINS or naming.is_own(self.method)
 
     @property
     def from_scratch(self) -> bool:
@@ -138,6 +144,9 @@ class Config:
         """The settings that determine what is trained. Runs that share them share a training."""
         if not self.trains:
             return {}
+        if naming.is_own(self.method):  # It may read any setting.
+            later = ("method", *KEYS[KEYS.index("epochs") :])
+            return {k: getattr(self, k) for k in later if getattr(self, k) != getattr(Config, k)}
         keys = TRAINING if self.prompted else ("method", *_LOOP, *_TRAINS[self.method])
         settings = {key: getattr(self, key) for key in keys}
         if self.schedule == "step":
@@ -166,6 +175,7 @@ class Config:
     def training_key(self) -> str:
         """Equal where two configurations ask for the same training, without reading any file."""
         inputs = {key: getattr(self, key) for key in ("seed", *INPUTS)}
+        inputs |= {"continues": self.continues} if self.continues else {}
         return digest(inputs, self.training_settings(), *["domains"] * (self.scenario == "domain"))
 
     def key(self) -> str:
@@ -234,7 +244,7 @@ def configure(scale: str | None = None, **settings: Any) -> Config:
 
     name: str = given["backbone"]
     given["backbone"] = {repo: alias for alias, repo in ALIASES.items()}.get(name, name)
-    paths = "backbone", "data", "train_list", "test_list"
+    paths = "backbone", "data", "train_list", "test_list", "continues"
     given |= {key: _absolute(given[key]) for key in paths if given[key]}
     given |= {key: value for key, value in adjustments(given).items() if key not in settings}
     config = Config(**given)

@@ -55,7 +55,10 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        partial.touch()
+        usual = partial.stat().st_mode  # A writer may leave a file that only its owner can read.
         yield partial
+        partial.chmod(usual)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)

@@ -10,6 +10,7 @@ import pytest
 import slurm
 import submitit
 from helpers import flags, python, write_class
+from test_own_method import define
 
 import hidekit
 from hidekit import HidekitError
@@ -106,11 +107,11 @@ def test_each_gpu_has_a_worker_and_a_crash_costs_only_its_own_runs(tiny, tmp_pat
         if run.config.seed == 1:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    grid = ("ncm", 0), ("ncm", 1), ("lda", 0)
+    grid = ("ncm", 0), ("ncm", 1), (define()["Mine"], 0)
     orders = [workers.Order(configure(**tiny, method=m, seed=s), note_gpu) for m, s in grid]
     first, crashed, last = workers.carry_out(orders, tmp_path / "runs", "gpus")
     assert "Its worker ended early; see" in str(crashed)
-    assert [hidekit.load(folder).config.method for folder in (first, last)] == ["ncm", "lda"]
+    assert [hidekit.load(folder).config.method[:4] for folder in (first, last)] == ["ncm", "Mine"]
     assert sorted(file.read_text() for file in tmp_path.glob("runs/*/gpu")) == ["3", "3", "5"]
 
 

@@ -66,7 +66,9 @@ def _read(config: Config, data: str) -> tuple[Classes, Classes]:
     pool, test = sources.read(data, config.scenario == "domain")
     if config.train_list or config.test_list:
         pool, test = split_by_lists([pool, test or {}], config.train_list, config.test_list)
-    _check_classes(pool, test, config.tasks if data == config.data else 1)
+    _check_classes(
+        pool, test, config.tasks if data == config.data else 1, 1 if config.continues else 2
+    )
     if test is None:
         pool, test = _hold_out(pool)
     train = {name: images[: config.train_per_class] for name, images in pool.items()}
@@ -135,7 +137,7 @@ def _join(config: Config, parts: list[str]) -> tuple[Classes, Classes, list[str]
     return train, test, list(train), sizes
 
 
-def _check_classes(train: Classes, test: Classes | None, tasks: int) -> None:
+def _check_classes(train: Classes, test: Classes | None, tasks: int, fewest: int) -> None:
     """One message names every fault, so that a user can mend them all at once."""
     names = sorted({*train, *(test or {})})
     splits = {"images": train} if test is None else {"training images": train, "test images": test}
@@ -144,7 +146,7 @@ def _check_classes(train: Classes, test: Classes | None, tasks: int) -> None:
         for kind, split in splits.items()
         if (empty := [name for name in names if not split.get(name)])
     ]
-    if len(names) < 2:
+    if len(names) < fewest:
         problems.append(f"At least two classes are needed, but there is only {listing(names)}.")
     elif tasks > len(names):
         problems.append(_too_many(tasks, len(names)))

@@ -27,11 +27,14 @@ METRICS = {
 
 def results_frame(runs: Runs) -> pd.DataFrame:
     """One row for each run: its `data`, `backbone`, `method`, `seed` and metrics."""
-    rows = []
-    for record in as_records(runs):
+    rows, records = [], as_records(runs)
+    titles = [title(method) for method in {record["config"]["method"] for record in records}]
+    for record in records:
         config = record["config"]
+        twice = titles.count(title(config["method"])) > 1  # Two versions of a user's method.
+        name = config["method"] if twice else method_title(config)
         place = [title(PurePath(config[key]).name) for key in ("data", "backbone")]
-        rows.append([*place, method_title(config), config["seed"], *map(record.get, METRICS)])
+        rows.append([*place, name, config["seed"], *map(record.get, METRICS)])
     return pd.DataFrame(rows, columns=["data", "backbone", "method", "seed", *METRICS])
 
 

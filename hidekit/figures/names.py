@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hidekit import naming
 from hidekit.presets import PER_TASK
 
 TITLES = {
@@ -51,6 +52,8 @@ _HEADS = {"trained": "", "tap": "+TAP", "lda": "+closed-form head", "per-task": 
 
 
 def title(name: str) -> str:
+    if naming.is_own(name):
+        return name.partition("@")[0]
     return TITLES.get(name) or (f"HiDe-Prompt ({MODULES[name]})" if name in MODULES else name)
 
 

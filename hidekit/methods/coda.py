@@ -19,6 +19,8 @@ class Coda(Pool):
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
         config = self.config
         each = config.pool_size // config.tasks
+        if task.index:  # As many as before, also in a run that continues another.
+            each = len(self.kept["keys"]) // task.index
         for name, size in zip(
             _PARTS, (2 * config.prompt_length * width, width, width), strict=True
         ):

@@ -66,7 +66,7 @@ class WholeNetwork(Kept):
 
     def work(self, task: Task, test_images: Sequence[Image]) -> float:
         training = len(task.images) * step_cost(self.config) * self.config.epochs
-        return training + len(test_images) * (self.config.tasks - task.index)
+        return training + len(test_images) * max(1, self.config.tasks - task.index)
 
     def _saved(self) -> State:
         return {key: value for key, value in self.kept.items() if key.startswith(_NETWORK)}

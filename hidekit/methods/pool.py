@@ -101,5 +101,5 @@ class Pool(Kept):
         config = self.config
         step = step_cost(config) + (config.query == "augmented")
         queried = [*task.images, *test_images] if config.query == "plain" else test_images
-        tested = len(test_images) * (config.tasks - task.index)  # Again after each later task.
+        tested = len(test_images) * max(1, config.tasks - task.index)  # Again after each task.
         return self.bank.missing(queried, None) + len(task.images) * step * config.epochs + tested

@@ -16,14 +16,15 @@ from hidekit.data.sources import is_users_own
 from hidekit.data.stream import Stream
 from hidekit.errors import HidekitError
 from hidekit.files import digest
-from hidekit.methods import METHODS
+from hidekit.methods import new_method
 from hidekit.methods.finetune import Joint
 from hidekit.methods.scenarios import conclude
 from hidekit.runs import store
+from hidekit.runs.continuing import Earlier
 from hidekit.runs.record import make_record, score
 
 RECIPE = 1  # Raise this when a change to the code changes what a configuration computes.
-BANK = ".bank"
+BANK, LOCKS = ".bank", ".locks"
 _FITTING = 0.2  # For the progress bar: a readout's cost, in passes per training image.
 
 
@@ -34,7 +35,11 @@ class Job:
         self.config, self.out = config, out
         self.stream: Stream = load_stream(config)
         self.bank = Bank(config, out / BANK)
+        self.earlier = Earlier(config, self.bank) if config.continues else None
+        if self.earlier:
+            self.stream = self.earlier.before(self.stream)
         train, test = self.stream.train.digest, self.stream.test.digest
+        train += self.earlier.digest if self.earlier else ""
         training = digest(
             RECIPE, self.bank.identity, train, config.seed, config.training_settings()
         )
@@ -54,7 +59,7 @@ class Job:
 
     def lock(self) -> FileLock:
         """Held while writing. It covers the training, so that two readouts never both train."""
-        return FileLock(self.out / ".locks" / self.training)
+        return FileLock(self.out / LOCKS / self.training)
 
     def finish(self) -> None:
         if self.finished:
@@ -77,20 +82,23 @@ class Job:
 
     def _learn_remaining_tasks(self) -> None:
         config, stream, folder = self.config, self.stream, self.folder
-        method = METHODS[config.method](config, self.bank)
+        method = new_method(config, self.bank, to_learn=True)
         if isinstance(method, Joint):  # The upper bound is the one method that may look ahead.
             method.everything = stream.whole()
         history: list[store.Record] = []
         if (folder / store.MODEL).is_file():
             state, history = store.read_model(folder)
             method.load(state)
-        for partial in folder.glob(".*.partial"):  # Left by a process that was killed.
+        elif self.earlier:
+            method.load(store.read_model(self.earlier.folder)[0])
+        for partial in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):  # Left by a kill.
             partial.unlink()
         for sibling in self.siblings() if config.prompted else []:
             with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
                 method.adopt(store.read_model(sibling, only="learned.")[0])
 
-        tasks = [stream.task(index) for index in range(len(history), config.tasks)]
+        own = range(len(stream.task_sizes))[-config.tasks :]
+        tasks = [stream.task(index) for index in own[len(history) :]]
         tests = [stream.test.select(stream.test.tasks == task.index).images for task in tasks]
         fitting = _FITTING * len(stream.train) / config.tasks
         with progress.job(sum(map(method.work, tasks, tests)) + fitting * len(tasks)):

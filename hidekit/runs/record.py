@@ -23,8 +23,9 @@ def score(prediction: Prediction, seen: Split) -> Record:
     right = (prediction.logits.argmax(1) == labels).double()
     counts = torch.bincount(seen.tasks * tasks + prediction.tasks, minlength=tasks**2)
     confusion = counts.view(tasks, tasks)  # [true, inferred]
+    accuracy = 100 * seen.tasks.bincount(right) / seen.tasks.bincount()
     return {
-        "accuracy": (100 * seen.tasks.bincount(right) / seen.tasks.bincount()).tolist(),
+        "accuracy": accuracy[int(seen.tasks.min()) :].tolist(),  # A continued run lacks the first.
         "task_accuracy": 100 * int(confusion.trace()) / len(seen),
         "task_confusion": confusion.tolist(),
     }
@@ -59,6 +60,8 @@ def describe(records: Sequence[Record]) -> str:
     methods = {record["config"]["method"] for record in records}
     cut = {len(r["classes"]) for r in records if r["config"].get("classes_per_task")}
     classes = f", cut to {' or '.join(map(str, sorted(cut)))} classes" if cut else ""
+    if any(record["config"].get("continues") for record in records):
+        classes += ", added to an earlier run and scored alone"
     scenarios = {record["config"].get("scenario", "class") for record in records}
     if len(scenarios) == 1 and scenarios != {"class"}:
         classes += f", {scenarios.pop()}-incremental"

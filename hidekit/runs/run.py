@@ -20,11 +20,12 @@ from hidekit.data.folders import as_images
 from hidekit.data.stream import Stream
 from hidekit.errors import HidekitError, listing
 from hidekit.files import runs_folder
-from hidekit.methods import METHODS
+from hidekit.methods import new_method
 from hidekit.methods.base import Method, Prediction
 from hidekit.methods.scenarios import conclude
 from hidekit.methods.sprompt import SPrompt
 from hidekit.runs import store
+from hidekit.runs.continuing import settings_after
 from hidekit.runs.engine import BANK, Job
 from hidekit.runs.record import describe
 from hidekit.validation import with_protocol
@@ -55,6 +56,14 @@ class Run:
     def vary(self, **settings: Any) -> "Run":
         """This run with `settings` changed. A change of readout alone trains nothing."""
         return run(**self.config.changes() | with_protocol(settings), out=self.folder.parent)
+
+    def learn(self, data: str | Path, *, out: str | Path | None = None, **settings: Any) -> "Run":
+        """A new run whose model also knows the classes in `data`. This one stays as it is.
+
+        It needs no earlier image, so its accuracies are of the new classes, among all classes.
+        """
+        inherited = settings_after(self.folder, self.record) | {"data": data}
+        return run(**inherited | with_protocol(settings), out=out or self.folder.parent)
 
     def logits(
         self, images: Pictures, batch_size: int | None = None, *, task: Given = None
@@ -141,7 +150,7 @@ class Run:
             **(by_stage if self.config.method == "apg" or self.config.first_task else {}),
             "New-task accuracy": f"{record['new_task_accuracy']:.2f}%",
             "Task-identity accuracy": f"{record['task_accuracy']:.2f}%",
-            "Tasks": f"{self.config.tasks}, with {len(self.classes)} classes",
+            "Tasks": f"{len(record['task_sizes'])}, with {len(self.classes)} classes",
             "Images": f"{record['n_train']} training ({share}), "
             f"{record['n_test']} {self.config.split}",
             "Time": f"{record['seconds']['total']:.0f} s on {record['device']} "
@@ -168,11 +177,11 @@ class Run:
             if task is not None:
                 raise HidekitError("Only a run with scenario=task is given the task.")
             return None
-        tasks = np.asarray(task)
-        known = np.isin(tasks, range(1, self.config.tasks + 1)).all()
+        tasks, count = np.asarray(task), len(self.record["task_sizes"])
+        known = np.isin(tasks, range(1, count + 1)).all()
         if not known or tasks.shape not in ((), (images,)):
             raise HidekitError(
-                f"This run is task-incremental: give task, from 1 to {self.config.tasks}, "
+                f"This run is task-incremental: give task, from 1 to {count}, "
                 "as one number for all the images or one for each."
             )
         return torch.tensor(tasks).long().expand(images) - 1
@@ -189,6 +198,8 @@ class Run:
 
     @cached_property
     def _stream(self) -> Stream:
+        if self.config.continues:
+            raise HidekitError("This needs every task's images, and a run from learn has not.")
         stream, hashes = load_stream(self.config), self.record["sha256"]
         if (stream.train.digest, stream.test.digest) != (hashes["train"], hashes["test"]):
             raise HidekitError(f"The images of {self.config.data} have changed since this run.")
@@ -203,7 +214,7 @@ class Run:
             raise HidekitError(
                 f"The weights of {self.config.backbone} have changed since this run."
             )
-        method = METHODS[self.config.method](self.config, bank)
+        method = new_method(self.config, bank, to_learn=False)
         method.load(store.read_model(self.folder)[0])
         return method
 

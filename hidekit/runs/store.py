@@ -12,7 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from hidekit import metrics
-from hidekit.errors import HidekitError
+from hidekit.config import KEYS
+from hidekit.errors import HidekitError, listing
 from hidekit.files import replacing, write_atomically
 from hidekit.methods.base import State
 
@@ -31,8 +32,10 @@ def read_record(file: Path) -> Record:
     try:
         record = json.loads(file.read_bytes())
         _check_format(file, record["format"])
+        if unknown := sorted(record["config"].keys() - set(KEYS)):
+            raise HidekitError(f"{file} has newer settings ({listing(unknown)}); upgrade hidekit.")
         return with_stage_accuracy(record)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise HidekitError(
             f"{file} is damaged or is not a hidekit record; delete it and run again to rebuild it."
         ) from error
@@ -40,7 +43,8 @@ def read_record(file: Path) -> Record:
 
 def with_stage_accuracy(record: Record) -> Record:
     """APG's two metrics follow from the accuracy matrix, so a record that lacks them gains them."""
-    stages = metrics.stage_accuracy(record["accuracy"], list(map(sum, record["task_confusion"])))
+    images = list(map(sum, record["task_confusion"]))[-len(record["accuracy"]) :]
+    stages = metrics.stage_accuracy(record["accuracy"], images)
     return record | {"average_accuracy": fmean(stages), "last_accuracy": stages[-1]}
 
 
@@ -93,7 +97,7 @@ def _check_format(file: Path, version: int) -> None:
 def portable(record: Record) -> Record:
     """The record as others should see it: with paths cut down to their last name."""
     config = dict(record["config"])
-    for key in ("data", "backbone", "train_list", "test_list"):
+    for key in ("data", "backbone", "train_list", "test_list", "continues"):
         if Path(config.get(key) or "").is_absolute():
             config[key] = Path(config[key]).name
     return {key: value for key, value in record.items() if key != "run_dir"} | {"config": config}

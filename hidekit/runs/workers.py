@@ -13,6 +13,7 @@ import submitit
 import torch
 from submitit.core.utils import FailedJobError, UncompletedJobError
 
+from hidekit import naming
 from hidekit.config import Config
 from hidekit.errors import HidekitError, check_choice
 from hidekit.runs.run import Run, run
@@ -40,6 +41,7 @@ class _Share(submitit.helpers.Checkpointable):
 
     orders: Sequence[Order]
     out: Path
+    methods: Sequence[type] = ()  # The user's own. Unpickling them defines them in the worker.
 
     def __call__(self) -> list[Outcome]:
         return [self._attempt(order) for order in self.orders]
@@ -75,7 +77,8 @@ def carry_out(
     groups: dict[str, list[int]] = {}
     for index, order in enumerate(orders):
         groups.setdefault(order.config.training_key(), []).append(index)
-    shares = [_Share([orders[index] for index in group], out) for group in groups.values()]
+    own = [*map(naming.class_of, filter(naming.is_own, {order.config.method for order in orders}))]
+    shares = [_Share([orders[index] for index in group], out, own) for group in groups.values()]
     logs = out / _LOGS
     jobs = _on_gpus(shares, logs) if on == "gpus" else _on_slurm(shares, logs, slurm or {})
     outcomes: dict[int, Outcome] = {}

@@ -87,7 +87,7 @@ class APG(WholeNetwork):
     def work(self, task: Task, test_images: Sequence[Image]) -> float:
         config, first = self.config, self.config.from_scratch and task.index == 0
         epochs = config.epochs + first * (config.first_epochs or 0)
-        tested = len(test_images) * (config.tasks - task.index)
+        tested = len(test_images) * max(1, config.tasks - task.index)
         return len(task.images) * (trainer.step_cost(config) * epochs + 2) + tested
 
     def _first_stage(self, task: Task, random: torch.Generator) -> list[Tensor]:
