@@ -45,8 +45,8 @@ def run(
         str | None,
         typer.Option(
             help=(
-                "hide (the default), naive, l2p, dualprompt, sprompt, sprompt++, coda, apg, ncm, "
-                "lda, ranpac, ranpac-frozen, slca, finetune or joint."
+                "hide (the default), hide+, naive, l2p, dualprompt, sprompt, sprompt++, coda, apg, "
+                "ncm, lda, ranpac, ranpac-frozen, slca, finetune or joint."
             )
         ),
     ] = None,

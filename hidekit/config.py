@@ -14,7 +14,7 @@ from hidekit.validation import check_range, check_together, convert, with_protoc
 
 Scale = Literal["demo", "laptop", "paper"]
 MethodName = Literal[
-    "hide", "naive", "l2p", "dualprompt", "sprompt", "sprompt++", "coda", "apg",
+    "hide", "hide+", "naive", "l2p", "dualprompt", "sprompt", "sprompt++", "coda", "apg",
     "ncm", "lda", "ranpac", "ranpac-frozen", "slca", "finetune", "joint",
 ]  # fmt: skip
 Module = Literal["prefix", "input", "lora", "adapter", "film"]
@@ -95,6 +95,8 @@ class Config:
     first_epochs: int | None = None
     first_lr: float = 0.0005
     accumulate: int = 1
+    routing: Literal["corrected", "latest", "frozen"] = "corrected"
+    blend: bool = True
 
     generator_block: int = 6
     generated_prompts: int = 1
@@ -122,7 +124,7 @@ class Config:
 
     @property
     def prompted(self) -> bool:
-        """Whether the method learns one prompt for each task, and never changes it afterwards."""
+        """Whether the method has a fixed prompt for each task, and HiDe-Prompt's readouts."""
         return self.method in PER_TASK
 
     @property
@@ -201,11 +203,12 @@ APG_LOSSES = ("cls", "conc", "cona", "attn", "tri")
 _ADJUSTING = ("method", "data", "backbone"), ("prompt_blocks", "module", "scenario", "recipe")
 _LOOP = TRAINING[: TRAINING.index("prompt_length")]
 _PREFIX = ("prompt_length", "prompt_blocks", "prefix", "query")
-_TRAINS = {  # Beside the loop's settings, for the methods that keep no prompt for each task.
+_TRAINS = {  # Beside the loop's settings, for the methods that are not `prompted`.
     "l2p": ("prompt_length", "query", "pool_size", "top_k", "key_weight"),
     "dualprompt": (*_PREFIX, "shared_length", "shared_blocks", "key_weight"),
     "coda": (*_PREFIX, "pool_size", "orthogonality"),
     "apg": ("generator_block", "generated_prompts", *KEYS[KEYS.index("distort") :]),
+    "hide+": ("module", "rank", "prompt_length", "prompt_blocks", "prefix", "ensemble", "alpha"),
     "ranpac": ("optimiser",),
     "slca": ("optimiser",),
     "finetune": ("optimiser", "train_logits"),
@@ -222,6 +225,7 @@ _READS = {
     "naive": READOUT,
     "sprompt": ("router", "head"),
     "sprompt++": ("router", "head"),
+    "hide+": ("routing", "blend", "shrinkage"),
     "lda": ("shrinkage",),
     "ranpac": ("projection",),
     "ranpac-frozen": ("projection",),

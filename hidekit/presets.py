@@ -32,6 +32,13 @@ SCALES: dict[str, Settings] = {
 
 _NAIVE = {"ensemble": "none", "cr_weight": 0, "router": "keys", "head": "trained"}
 _EVERY_SCALE: dict[str, Settings] = {
+    "hide+": {
+        "module": "lora",
+        "lr": 0.001,
+        "schedule": "cosine",
+        "cr_weight": 0,
+        "shrinkage": 0.3,
+    },
     "naive": _NAIVE,
     "sprompt": _NAIVE | {"head": "per-task"},
     "sprompt++": _NAIVE,
@@ -53,6 +60,7 @@ _PUBLISHED: dict[str, Settings] = {
 _TUNED: dict[str, Settings] = {  # The rates are the best of the study's `tuning` table.
     # Four tokens beside 36 patches: about the share that the published 25 have beside 196.
     "l2p": {"lr": 0.01, "pool_size": 10, "top_k": 4, "prompt_length": 1},
+    "hide+": {"epochs": 3},
     "dualprompt": {"lr": 0.1},
     "sprompt": {"lr": 0.1},
     "sprompt++": {"lr": 0.1},

@@ -109,7 +109,7 @@ def test_each_laptop_rate_is_the_best_of_three_on_validation_images(no_runs):
         config = Config(**record["config"])
         tried.setdefault((config.method, config.module), {})[config.lr] = record["faa"]
     trained = {method for method in METHODS if configure(method=method).trains}
-    assert {m for m, _ in tried} == trained - {"naive", "sprompt"}  # They train as sprompt++ does.
+    assert trained - {m for m, _ in tried} == {"naive", "sprompt", "hide+"}  # They share others'.
     assert {module for _, module in tried} == {"prefix", *MODULES}
     assert {len(faa) for faa in tried.values()} == {3}
     del tried["hide", "prefix"]  # It keeps the rate of its ablations; see docs/settings.md.

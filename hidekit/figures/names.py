@@ -8,6 +8,7 @@ from hidekit.presets import PER_TASK
 
 TITLES = {
     "hide": "HiDe-Prompt",
+    "hide+": "HiDe+",
     "naive": "Naive",
     "l2p": "L2P",
     "dualprompt": "DualPrompt",
@@ -79,6 +80,9 @@ def _variant(config: Mapping[str, Any]) -> str:
         off = ["generator"] * (not config["generated_prompts"])
         off += [LOSSES[name] for name in names if not config[f"{name}_weight"]]
         return f"APG without {', '.join(off)}" if off else "APG"
+    if method == "hide+":
+        routers = {"frozen": ", frozen router", "latest": ", uncorrected", "corrected": ""}
+        return title(method) + routers[config["routing"]] + ", no blend" * (not config["blend"])
     given = config.get("scenario") == "task"
     config = {**config, "router": "tii" if method == "hide" else "keys"} if given else config
     if method == "finetune" and config["train_logits"] == "seen":

@@ -48,3 +48,14 @@ def cost_plot(frame: pd.DataFrame, runs: Runs) -> Plot:
         axes[1].set_xlim(0, 1.15 * frame["milliseconds"].max())
         legend(plot, points, loc="outside upper center", ncols=5, columnspacing=0.8, borderpad=0)
     return plot
+
+
+def gains_plot(frame: pd.DataFrame, runs: Runs) -> Plot:
+    """Each `step`'s `gain` with its `interval`, and the `accuracy` that it reaches."""
+    with new_plot(frame, runs, 1.0 + 0.3 * len(frame)) as (plot, ax):
+        rows = range(len(frame))
+        ax.axvline(0, color="0.6", lw=0.6)
+        ax.errorbar(frame["gain"], rows, xerr=frame["interval"], fmt="o", capsize=2, lw=0.8)
+        ax.set_yticks(rows, [f"{s.step}\n(to {s.accuracy:.1f}%)" for s in frame.itertuples()])
+        ax.set(xlabel="Points gained, with paired 95% interval", ylim=(len(frame) - 0.5, -0.5))
+    return plot

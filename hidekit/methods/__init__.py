@@ -12,6 +12,7 @@ from hidekit.methods.frozen import Discriminant, NearestMean, RandomProjection
 from hidekit.methods.hide import HiDe
 from hidekit.methods.l2p import L2P
 from hidekit.methods.own import Own
+from hidekit.methods.plus import HiDePlus
 from hidekit.methods.ranpac import RanPAC
 from hidekit.methods.slca import SLCA
 from hidekit.methods.sprompt import SPrompt
@@ -19,6 +20,7 @@ from hidekit.methods.sprompt import SPrompt
 METHODS: dict[str, type[Method]] = {
     "hide": HiDe,
     "naive": HiDe,  # The same learner, with the ensemble, CR, TII and TAP preset to off.
+    "hide+": HiDePlus,
     "l2p": L2P,
     "dualprompt": DualPrompt,
     "sprompt": SPrompt,

@@ -45,8 +45,6 @@ class Discriminant(Frozen):
         self.kept["scatter"] = self.kept.get("scatter", 0) + centred.T @ centred
         images = self.append("images", torch.tensor([len(features)])).sum()
         covariance = self.kept["scatter"] / images
-        if covariance.trace() < 1e-12:  # Lone or identical images have no spread to estimate.
-            covariance = torch.eye(len(covariance), dtype=torch.float64)
         self.kept |= discriminant(means, covariance, self.config.shrinkage)._asdict()
 
 

@@ -56,20 +56,25 @@ class WithinTask:
         return loss
 
 
-def learn_task(config: Config, bank: Bank, task: Task, past: Sequence[Learned]) -> Learned:
-    """Train on `task`, given what earlier tasks left."""
+def learn_module(config: Config, bank: Bank, task: Task, past: Sequence[Learned]) -> Learned:
+    """Train on `task`, given what earlier tasks left. The key and the means stay empty."""
     model = WithinTask(config, bank, len(task.classes), past)
-    train(
-        task, model.loss, model.optimiser, config, model.backbone, f"WTP of task {task.index + 1}"
-    )
+    stage = f"WTP of task {task.index + 1}"
+    train(task, model.loss, model.optimiser, config, model.backbone, stage)
     prompt, own, weight, bias = (
         tensor.detach().cpu() for tensor in (model.prompt(), model.own, model.weight, model.bias)
     )
     if config.ensemble == "mean":  # The released code keeps the mixture in place of e_t.
         own = prompt
+    return Learned(prompt, own, weight, bias, bias[:0], weight[:0])
+
+
+def learn_task(config: Config, bank: Bank, task: Task, past: Sequence[Learned]) -> Learned:
+    """The task's module and its key, and for CR its class means."""
+    learned = learn_module(config, bank, task, past)
     key = learn_key(bank.uninstructed(task.images), generator(config.seed, "key", task.index))
-    if not config.cr_weight:  # Only CR reads the means.
-        return Learned(prompt, own, weight, bias, key, weight[:0])
-    instructed = bank.instructed(task.images, [prompt], torch.zeros_like(task.labels))
+    if not config.cr_weight:
+        return learned._replace(key=key)
+    instructed = bank.instructed(task.images, [learned.prompt], torch.zeros_like(task.labels))
     means = torch.stack([rows.mean(0) for rows in task.by_class(instructed)])
-    return Learned(prompt, own, weight, bias, key, means)
+    return learned._replace(key=key, means=means)

@@ -38,6 +38,8 @@ def _forward(layers: Classifier, x: Tensor) -> Tensor:
 def discriminant(means: Tensor, covariance: Tensor, shrinkage: float) -> Linear:
     """Linear discriminant with equal priors, its shared covariance shrunk towards a sphere."""
     width = len(covariance)
+    if covariance.trace() < 1e-12:  # Lone or identical images have no spread to estimate.
+        covariance = torch.eye(width, dtype=torch.float64)
     sphere = torch.eye(width, dtype=torch.float64) * covariance.trace() / width
     shrunk = (1 - shrinkage) * covariance + shrinkage * sphere
     # What all the classes share would only add a large constant to every logit.

@@ -16,7 +16,17 @@ _DATA = INPUTS[: INPUTS.index("backbone")]
 _LOOP = TRAINING[: TRAINING.index("prompt_length")]
 _MACHINE = "device", "precision", "compile", "accumulate"
 # The model's shape and meaning stay. Its weights are compared by content.
-_MAY_CHANGE = {*_DATA, *_LOOP, *READOUT, *_MACHINE, "scale", "backbone", "continues", "seed"}
+_MAY_CHANGE = {
+    *_DATA,
+    *_LOOP,
+    *READOUT,
+    *_MACHINE,
+    "scale",
+    "backbone",
+    "continues",
+    "seed",
+    "blend",
+}
 
 
 def settings_after(folder: Path, record: store.Record) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class Job:
             method.load(store.read_model(self.earlier.folder)[0])
         for partial in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):  # Left by a kill.
             partial.unlink()
-        for sibling in self.siblings() if config.prompted else []:
+        for sibling in self.siblings():
             with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
                 method.adopt(store.read_model(sibling, only="learned.")[0])
 

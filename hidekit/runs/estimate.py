@@ -47,7 +47,7 @@ def _passes(config: Config, trained: bool, features: bool) -> float:
     if config.from_scratch:
         first = 0.5 if config.first_task else 1 / config.tasks  # About its share of the images.
         training += 3.2 * train * (1 if method == "joint" else first) * (config.first_epochs or 0)
-    if config.prompted and trained:
+    if trained:
         return test / 2  # Another router sends some images to other prompts.
     if config.prompted:
         statistics = train if method in ("hide", "naive") else 0
@@ -59,6 +59,7 @@ def _passes(config: Config, trained: bool, features: bool) -> float:
     lower_blocks = 1 if config.crop == 1 and not config.distort else 1 + config.epochs
     return {
         "apg": training + (lower_blocks * train + test + 2 * train + retesting) / 2,
+        "hide+": training + 2 * train + retesting + test,
         "ranpac": training / config.tasks + train + test,
         "slca": training + train + retesting,
         "finetune": training + retesting,

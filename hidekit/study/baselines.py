@@ -21,6 +21,7 @@ _BASELINES = ("l2p", "dualprompt", "sprompt++", "coda")
 _MAIN = methods(*_BASELINES, "hide")
 _EVERY = methods(
     *("finetune", "l2p", "dualprompt", "sprompt", "sprompt++", "coda", "apg", "hide"),
+    "hide+",
     *("ncm", "lda", "ranpac-frozen", "ranpac", "slca", "joint"),
 )
 _TUNING_STREAM = {"split": "validation", "tasks": 4, "classes_per_task": 5}

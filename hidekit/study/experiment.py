@@ -29,6 +29,13 @@ def _batch_dependence(run: Run) -> pd.DataFrame:
     return table.assign(images=len(images))
 
 
+def _correct(run: Run) -> pd.DataFrame:
+    """Whether each test image is labelled rightly, in an order that no seed changes."""
+    table, images = probes.predictions(run), run._stream.test.images
+    order = sorted(range(len(images)), key=lambda row: images[row].key)
+    return table["label"].eq(table["predicted"]).astype(int).iloc[order].to_frame("correct")
+
+
 PROBES: dict[str, Callable[[Run], pd.DataFrame]] = {
     "tsne": partial(probes.embeddings, method="tsne"),
     "umap": partial(probes.embeddings, method="umap"),
@@ -41,6 +48,7 @@ PROBES: dict[str, Callable[[Run], pd.DataFrame]] = {
     "component_attention": probes.component_attention,
     "batch_dependence": _batch_dependence,
     "leakage": probes.leakage,
+    "correct": _correct,
     "generated_prompts": probes.generated_prompts,
     "module_cost": lambda run: probes.module_cost(run).to_frame().T,
 }

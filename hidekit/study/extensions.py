@@ -1,5 +1,6 @@
 """HiDe with other modules and in other scenarios: which runs each needs, and how it is drawn."""
 
+from functools import partial
 from statistics import fmean
 
 import pandas as pd
@@ -7,12 +8,12 @@ import pandas as pd
 from hidekit.figures.accuracy import all_records
 from hidekit.figures.canvas import Plot
 from hidekit.figures.components import decomposition_plot
-from hidekit.figures.names import MODULES, title
+from hidekit.figures.names import MODULES
 from hidekit.figures.sweeps import cost_plot
-from hidekit.figures.tables import Table
 from hidekit.study.experiment import Experiment, Found
 from hidekit.study.findings import decompositions, probed, standard_error, verdict
 from hidekit.study.grid import Changes, Grid, Variant
+from hidekit.study.tables import by_method
 
 
 def _modules(grid: Grid) -> dict[str, Variant]:
@@ -64,16 +65,6 @@ def _scenarios(grid: Grid) -> dict[tuple[str, str], Variant]:
     }
 
 
-def _draw_scenarios(found: Found) -> Table:
-    rows = [
-        {"Scenario": name, "Method": title(method)}
-        | {metric: record.get(metric.lower()) for metric in ("FAA", "CAA", "FFM")}
-        for (name, method), records in found.items()
-        for record in records or [{}]
-    ]
-    return Table(pd.DataFrame(rows), labels=2, runs=all_records(found))
-
-
 def _against_frozen(found: Found) -> str:
     return "\n".join(
         f"- {name}: HiDe-Prompt reaches {fmean(r['faa'] for r in records):.1f}, and beats a "
@@ -94,7 +85,9 @@ def _routing(found: Found) -> str:
 
 EXTENSIONS = {
     "modules": Experiment(_modules, _draw_modules, _against_prefix),
-    "scenarios": Experiment(_scenarios, _draw_scenarios, _against_frozen, partial=True),
+    "scenarios": Experiment(
+        _scenarios, partial(by_method, "Scenario"), _against_frozen, partial=True
+    ),
     "scenario-errors": Experiment(
         lambda grid: {
             name: Variant(own, ("decomposition",)) for name, own in _streams(grid).items()

@@ -28,9 +28,10 @@ from hidekit.study.baselines import BASELINES
 from hidekit.study.experiment import PROBES, Found
 from hidekit.study.extensions import EXTENSIONS
 from hidekit.study.grid import Grid, Variant
+from hidekit.study.plus import PLUS
 from hidekit.validation import with_protocol
 
-EXPERIMENTS = ABLATIONS | BASELINES | APG | EXTENSIONS
+EXPERIMENTS = ABLATIONS | BASELINES | APG | EXTENSIONS | PLUS
 Index = dict[str, list[store.Record]]
 
 
@@ -84,7 +85,9 @@ class Study:
         trainings, banks = {c.training_key() for c in stored}, set(map(_features, stored))
         rows = []
         for config, probes in self._missing(names):
-            trained = config.prompted and config.training_key() in trainings
+            trained = (
+                config.prompted or config.method == "hide+"
+            ) and config.training_key() in trainings
             work = "training" if config.trains and not trained else "readout"
             seconds = estimate_seconds(config, trained=trained, features=_features(config) in banks)
             if "leakage" in probes:  # It trains a second model.

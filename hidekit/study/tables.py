@@ -152,3 +152,14 @@ def batch_dependence(found: Found) -> Table:
         for audit in [pd.DataFrame(record["probes"]["batch_dependence"])]
     ]
     return Table(pd.DataFrame(rows), lower_is_better=rows[0], runs=all_records(found))
+
+
+def by_method(place: str, found: Found) -> Table:
+    """A row for each pair in `found` of a `place` and a method."""
+    rows = [
+        {place: name, "Method": title(method)}
+        | {metric: record.get(metric.lower()) for metric in ("FAA", "CAA", "FFM")}
+        for (name, method), records in found.items()
+        for record in records or [{}]
+    ]
+    return Table(pd.DataFrame(rows), labels=2, runs=all_records(found))
