@@ -83,7 +83,6 @@ _TUNED_FROM_SCRATCH: dict[str, Settings] = {
     "apg": {"head_lr": 0.01, "knowledge_draws": 1000},
     "finetune": {"lr": 1e-5},
 }
-_FAST = {"keep_patches": 0.5, "router": "lda", "head": "lda"}
 _FAST_AT_PAPER_SCALE = {"lr": 0.03, "schedule": "cosine"}  # As at the small scales.
 _OWN_TASKS = {"eurosat": 5, "resisc45": 9}
 _SIZES = {("demo", "sup-21k"): 64, ("laptop", "sup-21k"): 128}
@@ -120,7 +119,7 @@ def adjustments(given: Settings) -> Settings:
             preset |= _TUNED_FROM_SCRATCH.get(method, {})
     if given["recipe"] == "fast":
         epochs: int = preset.get("epochs") or (20 if scale == "paper" else SCALES[scale]["epochs"])
-        preset |= _FAST | {"epochs": max(1, epochs // 4)}
+        preset |= {"epochs": max(1, epochs // 4), "keep_patches": 0.5}
         preset |= _FAST_AT_PAPER_SCALE if scale == "paper" else {}
     if backbone == "scratch-small":
         preset |= {"image_size": 28, "generator_block": 4}

@@ -179,7 +179,7 @@ def test_from_scratch_the_vit_learns_on_the_first_task_alone(tiny, states):
     torch.manual_seed(1)
     run = hidekit.run(**settings, method="apg", batch_size=12)
     assert torch.equal(torch.get_rng_state(), torch.manual_seed(1).get_state())
-    start = run._model.bank.backbone.vit.state_dict()
+    start = run._model.bank.load_backbone(trainable=True).vit.state_dict()
     for name in ("patch_embed.proj.weight", "blocks.5.mlp.fc1.weight"):
         assert not torch.equal(states[0][f"network.{name}"], start[name])
         assert torch.equal(states[0][f"network.{name}"], states[-1][f"network.{name}"])

@@ -249,7 +249,7 @@ def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkey
     recipes = [replace(config, **untrained if config.from_scratch else small) for config in recipes]
     recipes = {config.training_key(): config for config in recipes}
     steps, step = [], Optimiser.step
-    monkeypatch.setattr(trainer.Optimiser, "step", lambda *given: steps.append(step(*given)))
+    monkeypatch.setattr(trainer.Optimiser, "step", lambda *given: steps.append(1) or step(*given))
     assert len(recipes) > len(METHODS)
     for config in recipes.values():
         steps.clear()

@@ -56,7 +56,7 @@ def test_predict_labels_files_and_folders(hidekit, trained, tiny):
     ("arguments", "message"),
     [
         ("run --scale labtop", "demo, laptop, paper"),
-        ("run --method hid", "hide, naive, ncm, lda, ranpac-frozen"),
+        ("run --method hid", "hide, hide+, naive, l2p"),
         ("run --data cifar", "digits, cifar100"),
         ("run --backbone dino", "dinov2-small, sup-21k"),
         ("run --set epoch=2", "epochs, batch_size"),
@@ -70,7 +70,7 @@ def test_predict_labels_files_and_folders(hidekit, trained, tiny):
         ("run --seed 1 --set seed=2", "given twice"),
         ("run --tasks 11", "set tasks to 10 or fewer"),
         ("run --scal demo", "--scale, --method"),
-        ("runn", "run, predict, figures"),
+        ("runn", "run, learn, runs, sweep, predict"),
         ("predict nowhere image.png", "not a run's folder"),
         ("predict nowhere image.png --batch-size many", "--batch-size"),
         ("reproduce table9", "table3, table4"),

@@ -131,7 +131,7 @@ def test_a_bank_keeps_to_its_budget_and_changes_no_result(tiny, trained):
 
 def test_the_fast_recipe_is_a_run_of_its_own_and_says_so_everywhere(tiny, trained):
     fast = trained.vary(recipe="fast")
-    assert (fast.config.epochs, fast.config.keep_patches, fast.config.head) == (1, 0.5, "lda")
+    assert (fast.config.epochs, fast.config.keep_patches) == (1, 0.5)
     assert fast.vary(recipe="standard").folder == trained.folder
     assert "hide (fast recipe)" in repr(hidekit.load(fast.folder))
     names = hidekit.figures.results_frame([trained, fast])["method"].tolist()

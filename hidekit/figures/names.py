@@ -92,10 +92,6 @@ def _variant(config: Mapping[str, Any]) -> str:
         return name + _ROUTERS[config["router"]]
     if method not in ("hide", "naive"):
         return title(method)
-    if config.get("recipe") == "fast" and config["head"] == "lda":  # It is part of that recipe.
-        config = {**config, "head": "tap"} | (
-            {"router": "tii"} if config["router"] == "lda" else {}
-        )
     name = "Naive" if config["ensemble"] == "none" else "WTP"
     name += _ROUTERS[config["router"]] + _HEADS[config["head"]] + "+CR" * (config["cr_weight"] > 0)
     return "HiDe-Prompt" if name == "WTP+TII+TAP+CR" else name
