@@ -8,7 +8,9 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 every_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 SMALLER = """
 from hidekit.config import SCALES
+from hidekit.study import experiment
 
+experiment._AUDITED = 10
 SCALES["demo"] |= {"train_per_class": 8, "test_per_class": 8, "epochs": 1, "align_steps": 50}
 """
 

@@ -1,10 +1,12 @@
 """Doing many runs: in this process, in one worker for each local GPU, or on a Slurm cluster."""
 
+import copyreg
 import os
 import shlex
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from time import sleep
 from typing import Any
@@ -22,6 +24,9 @@ PLACES = ("here", "gpus", "slurm")
 _SLURM = {"job_name": "hidekit", "time": 240, "gpus_per_node": 1, "cpus_per_task": 8, "mem": "32G"}
 _LOGS = ".jobs"
 _YEAR = 525_600  # Minutes. A local worker must be given some limit.
+
+# If a user's method reads `task.classes`, cloudpickle takes torch's module of that name along.
+copyreg.pickle(type(torch.classes), lambda _: (import_module, ("torch.classes",)))
 
 Outcome = Path | HidekitError
 """A finished run's folder, or why there is none."""
