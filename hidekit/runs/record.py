@@ -55,7 +55,11 @@ def describe(records: Sequence[Record]) -> str:
         short = (c | {key: PurePath(c[key]).name for key in ("data", "backbone")} for c in configs)
         return ", ".join(dict.fromkeys(template.format(**config) for config in short))
 
-    seeds = len({record["config"]["seed"] for record in records})
+    places: dict[tuple[str, ...], set[int]] = {}
+    for config in (record["config"] for record in records):
+        place = config["method"], config["data"], config["backbone"]
+        places.setdefault(place, set()).add(config["seed"])
+    fewest, seeds = (pick(map(len, places.values()), default=0) for pick in (min, max))
     split = " (validation images)" if each("{split}") == "validation" else ""
     methods = {record["config"]["method"] for record in records}
     cut = {len(r["classes"]) for r in records if r["config"].get("classes_per_task")}
@@ -72,7 +76,7 @@ def describe(records: Sequence[Record]) -> str:
         each("{scale}") + " scale",
         each("{data}") + classes + split,
         each("{backbone} at {image_size} px"),
-        f"{seeds} seeds" if seeds > 1 else "1 seed",
+        f"{fewest} to " * (fewest < seeds) + (f"{seeds} seeds" if seeds > 1 else "1 seed"),
     ]
     return " · ".join(parts)
 
