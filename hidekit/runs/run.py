@@ -62,7 +62,7 @@ class Run:
 
         It needs no earlier image, so its accuracies are of the new classes, among all classes.
         """
-        inherited = settings_after(self.folder, self.record) | {"data": data}
+        inherited: dict[str, Any] = settings_after(self.folder, self.record) | {"data": data}
         return run(**inherited | with_protocol(settings), out=out or self.folder.parent)
 
     def logits(

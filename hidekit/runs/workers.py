@@ -26,7 +26,8 @@ _LOGS = ".jobs"
 _YEAR = 525_600  # Minutes. A local worker must be given some limit.
 
 # If a user's method reads `task.classes`, cloudpickle takes torch's module of that name along.
-copyreg.pickle(type(torch.classes), lambda _: (import_module, ("torch.classes",)))
+_BY_NAME: Any = import_module, ("torch.classes",)
+copyreg.pickle(type(torch.classes), lambda _: _BY_NAME)
 
 Outcome = Path | HidekitError
 """A finished run's folder, or why there is none."""
