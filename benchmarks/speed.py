@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import baseline
@@ -80,11 +81,14 @@ def whole(config: Config, ours: bool) -> float:
 
 def peak(bank: Bank) -> float:
     """Operations per second of the fastest large product in the run's precision."""
-    size = 2048 if bank.device.type == "cpu" else 8192
-    x = torch.randn(size, size, dtype=DTYPES[bank.precision], device=bank.device)
-    packs = bank.device.type == "cpu" and kernels.can_pack(x.dtype)
-    products = [x.matmul, *([kernels._Product(x)] if packs else [])]
-    return 2 * size**3 / min(timed(lambda p=p: p(x), 1) for p in products for _ in range(5))
+    on_cpu, rates = bank.device.type == "cpu", []
+    for rows, inner, out in [(2048,) * 3, (800, 768, 3072)] if on_cpu else [(8192,) * 3]:
+        x, w = (torch.randn(n, inner).to(bank.device, DTYPES[bank.precision]) for n in (rows, out))
+        packed = [kernels._Product(w)] if on_cpu and kernels.can_pack(w.dtype) else []
+        for product in [partial(torch.nn.functional.linear, weight=w), *packed]:
+            seconds = min(timed(partial(product, x)) for _ in range(30))
+            rates.append(2 * rows * inner * out / seconds)
+    return max(rates)
 
 
 def operations(config: Config) -> tuple[float, float]:

@@ -102,6 +102,6 @@ class _Mlp(nn.Module):
         self.fc1, self.fc2 = _Linear(mlp.fc1), _Linear(mlp.fc2)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad:
+        if x.requires_grad or self.fc1.dtype == torch.float32:  # AVX2's fused GELU is slower.
             return self.fc2(F.gelu(self.fc1(x)))
         return self.fc2(self.fc1.product(x.to(self.fc1.dtype), gelu=True))
