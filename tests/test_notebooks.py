@@ -12,6 +12,7 @@ from hidekit.study import experiment
 
 experiment._AUDITED = 10
 SCALES["demo"] |= {"train_per_class": 8, "test_per_class": 8, "epochs": 1, "align_steps": 50}
+SCALES["demo"]["image_size"] = 28
 """
 
 

@@ -112,7 +112,9 @@ def test_each_gpu_has_a_worker_and_a_crash_costs_only_its_own_runs(tiny, tmp_pat
     first, crashed, last = workers.carry_out(orders, tmp_path / "runs", "gpus")
     assert "Its worker ended early; see" in str(crashed)
     assert [hidekit.load(folder).config.method[:4] for folder in (first, last)] == ["ncm", "Mine"]
-    assert sorted(file.read_text() for file in tmp_path.glob("runs/*/gpu")) == ["3", "3", "5"]
+    # The third run goes to whichever GPU is free first.
+    assert sorted(file.read_text() for file in tmp_path.glob("runs/ncm-*/gpu")) == ["3", "5"]
+    assert (last / "gpu").read_text() in ("3", "5")
 
 
 @pytest.mark.slow
