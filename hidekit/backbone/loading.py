@@ -36,7 +36,9 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
         published = vit.pretrained_cfg | described.get("pretrained_cfg", {})
         normalisation = published["mean"], published["std"]
     else:
-        vit = _from_transformers(described, size) if described else _from_shapes(state, size)
+        with torch.device("meta"):  # Drawing weights only to replace them takes most of the time.
+            vit = _from_transformers(described, size) if described else _from_shapes(state, size)
+        vit.to_empty(device="cpu")
         half = (0.5,) * 3, (0.5,) * 3
         googles = described.get("model_type") == "vit" or weights.file.suffix == ".npz"
         mean, std = half if googles else _IMAGENET
