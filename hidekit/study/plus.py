@@ -38,9 +38,8 @@ def _rivals(grid: Grid) -> dict[tuple[str, str], Variant]:
         where = (place.get(key, getattr(grid.base, key)) for key in ("data", "backbone"))
         name = ", ".join(title(PurePath(each).name) for each in where)
         for method in ("ranpac", "hide", "hide+"):
-            needed = method != "ranpac" or "backbone" not in place
             seeds = 1 if place else _seeds(grid)
-            variants[name, method] = Variant({**place, "method": method}, (), seeds, needed)
+            variants[name, method] = Variant({**place, "method": method}, (), seeds)
     return variants
 
 
