@@ -47,7 +47,7 @@ def _lead(found: Found) -> str:
     return "\n".join(
         f"- On {place}, HiDe+ beats {title(method)}: {verdict(found[place, 'hide+'], records)}."
         for (place, method), records in found.items()
-        if method != "hide+" and records
+        if method != "hide+"
     )
 
 
