@@ -11,24 +11,30 @@ from hidekit.errors import HidekitError
 
 if TYPE_CHECKING:
     from hidekit import figures, probes, study, widgets
-    from hidekit.methods.own import Method
+    from hidekit.comparing import compare, summarise
+    from hidekit.methods.base import Method
+    from hidekit.methods.hide.method import HiDe
     from hidekit.runs.run import Run, load, run
     from hidekit.runs.sweep import sweep
 
 __all__ = [
+    "HiDe",
     "HidekitError",
     "Method",
     "Run",
+    "compare",
     "figures",
     "load",
     "probes",
     "run",
     "study",
+    "summarise",
     "sweep",
     "widgets",
 ]
 _HOMES = dict.fromkeys(("Run", "load", "run"), "runs.run")
-_HOMES |= {"sweep": "runs.sweep", "Method": "methods.own"}
+_HOMES |= {"sweep": "runs.sweep", "Method": "methods.base", "HiDe": "methods.hide.method"}
+_HOMES |= dict.fromkeys(("compare", "summarise"), "comparing")
 
 
 def __getattr__(name: str) -> Any:

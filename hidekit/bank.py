@@ -10,90 +10,103 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import save
 from torch import Tensor
 
-from hidekit import progress
+from hidekit import progress, tensors
 from hidekit.backbone import modules
 from hidekit.backbone.weights import find_weights
-from hidekit.config import Config
-from hidekit.data.images import Image, stack
+from hidekit.data.images import Image
+from hidekit.data.pixels import stack
 from hidekit.errors import HidekitError
-from hidekit.files import digest, write_atomically
-from hidekit.hardware import DTYPES, choose_device, choose_precision
+from hidekit.files import digest
+from hidekit.hardware import DTYPES, choose_device, choose_precision, send
+from hidekit.settings import Settings
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
 
 FORMAT = 1
-_BATCH = {"cpu": 25, "mps": 64, "cuda": 256}
+_BATCH, _BATCH_ON_CPU = 32, 25
 _LARGE, _LARGE_ON_CPU = 160, 4  # From this size on, a few images fill the products and the cache.
+_IN_FLIGHT = 64  # Batches that a GPU may work on while the host prepares the next.
+_NORMALISATIONS = {
+    "none": ((0.0,) * 3, (1.0,) * 3),
+    "cifar100": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
+}
 
 Forward = Callable[[Tensor, Tensor], Tensor]
-"""Features from a batch's pixels and whatever was given for each of its images."""
+"""Features from a batch's pixels, on the device, and what was given for each, on the CPU."""
 
 
 class Bank:
     """Features from one backbone at one size and precision, kept under `folder` if one is given."""
 
-    def __init__(self, config: Config, folder: Path | None = None) -> None:
+    def __init__(
+        self, config: Settings, folder: Path | None = None, tag: str | None = None
+    ) -> None:
         self.config = config
         self.device = choose_device(config.device)
         self.precision = choose_precision(config.precision, self.device)
-        self.weights = find_weights(config.backbone, config.architecture, config.seed)
-        few = self.device.type == "cpu" and config.image_size >= _LARGE
-        self.batch_size = _LARGE_ON_CPU if few else _BATCH[self.device.type]
-        self.identity = digest(
-            self.weights.sha256,
-            self.weights.description,
-            config.image_size,
-            config.normalise,
-            self.precision,
-        )
+        self.weights = find_weights(config.backbone, config.architecture, config.seed, tag)
+        on_cpu = _LARGE_ON_CPU if config.image_size >= _LARGE else _BATCH_ON_CPU
+        self.batch_size = on_cpu if self.device.type == "cpu" else _BATCH
+        self.identity = self.identity_at(self.precision)
         self.folder = folder / f"v{FORMAT}-{self.identity[:16]}" if folder else None
+        self.memory: dict[bytes, Tensor] = {}  # For a method to keep what it needs in every task.
         self._padded = folder is not None or self.precision != "fp32"
         self._tables: dict[str, dict[bytes, Tensor]] = {}
         self._files_read: set[Path] = set()
 
+    def identity_at(self, precision: str) -> str:
+        weights, config = self.weights, self.config
+        view = config.image_size, config.normalise, precision
+        cropped = [config.test_crop] if config.test_crop < 1 else []
+        return digest(weights.sha256, weights.description, *view, *cropped)
+
     @cached_property
     def backbone(self) -> "Backbone":
         """Loaded on first use: a complete bank never needs it."""
-        return self.load_backbone(trainable=False)
+        backbone = self.load_backbone(trainable=False)
+        if self.config.compile != "on":  # The compiler has its own layouts.
+            backbone.pack()
+        return backbone
 
     def load_backbone(self, trainable: bool) -> "Backbone":
         """A copy of its own, which the bank's features do not depend on."""
         from hidekit.backbone.loading import load_vit
         from hidekit.backbone.vit import Backbone
 
-        vit, normalisation = load_vit(self.weights, self.config.image_size)
-        if self.config.normalise == "none":
-            normalisation = (0.0,) * 3, (1.0,) * 3
-        prefix_input = self.config.prefix == "input"
-        dtype = DTYPES[self.precision]
-        backbone = Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
-        if not trainable and self.config.compile != "on":  # The compiler has its own layouts.
-            backbone.pack()
-        return backbone
+        vit, native = load_vit(self.weights, self.config.image_size)
+        normalisation = _NORMALISATIONS.get(self.config.normalise, native)
+        prefix_input, dtype = self.config.prefix == "input", DTYPES[self.precision]
+        return Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
+
+    def pixels(self, images: Sequence[Image]) -> Tensor:
+        """As the backbone receives them outside training."""
+        return stack(images, self.config.image_size, self.device, self.config.test_crop)
 
     def uninstructed(self, images: Sequence[Image]) -> Tensor:
         """f(x) for each image, as [N, width] on the CPU."""
         return self.fixed(images, self._name(None), lambda pixels: self.backbone(pixels))
 
     def instructed(
-        self, images: Sequence[Image], prompts: Sequence[Tensor], which: Tensor
+        self, images: Sequence[Image], prompts: Sequence[Tensor], which: Tensor | None = None
     ) -> Tensor:
-        """f(x; p) for each image, under the prompt that `which` [N] gives it."""
+        """f(x; p) for each image, under the prompt that `which` [N] gives it, or the only one."""
+        stacked = send(torch.stack(list(prompts)), self.device)
 
         def forward(pixels: Tensor, chosen: Tensor) -> Tensor:
-            own = torch.stack([prompts[index] for index in chosen.tolist()]).to(self.device)
+            own = stacked[send(chosen, self.device)]
             return modules.instructed(self.backbone, self.config.module, pixels, own)
 
-        names = {index: self._name(prompts[index]) for index in set(which.tolist())}
-        return self._features(images, names, which.tolist(), forward)
+        chosen = [0] * len(images) if which is None else which.tolist()
+        return self._features(
+            images, {i: self._name(prompts[i]) for i in {*chosen}}, chosen, forward
+        )
 
     def fixed(
         self, images: Sequence[Image], name: str, model: Callable[[Tensor], Tensor]
@@ -107,7 +120,7 @@ class Bank:
         """Features of a model that is still changing. They are not kept."""
         given = torch.zeros(len(images)) if given is None else given
         with progress.job(len(images)):
-            return torch.stack(list(self._rows(images, given, forward)))
+            return torch.cat(list(self._passes(images, given, forward)))
 
     def missing(self, images: Sequence[Image], prompt: Tensor | None) -> int:
         """How many of `images` the backbone would have to see under `prompt`."""
@@ -138,35 +151,35 @@ class Bank:
         new: dict[int, dict[bytes, Tensor]] = {index: {} for index in names}
         try:
             with progress.job(len(todo)):
-                for (key, index), row in zip(wanted, self._rows(todo, given, forward), strict=True):
+                rows = (row for some in self._passes(todo, given, forward) for row in some)
+                for (key, index), row in zip(wanted, rows, strict=True):
                     new[index][key] = row
         finally:  # What was computed before an interruption is kept.
-            for index, rows in new.items():
-                tables[index] |= rows
-                self._write(names[index], rows)
+            for index, computed in new.items():
+                tables[index] |= computed
+                self._write(names[index], computed)
         return torch.stack([tables[index][image.key] for image, index in pairs])
 
-    def _rows(self, images: Sequence[Image], given: Tensor, forward: Forward) -> Iterator[Tensor]:
-        for start in range(0, len(images), self.batch_size):
-            batch = slice(start, start + self.batch_size)
-            pixels = stack(images[batch], self.config.image_size)
-            yield from self.one_batch(forward, pixels, given[batch])
-            progress.advance("features", len(given[batch]))
-
     @torch.no_grad()
-    def one_batch(self, forward: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        """`forward` on at most `batch_size` rows of `inputs`, as a result on the CPU."""
-        # Kernels differ by shape in their last bits. Padding to one shape makes a stored feature
-        # the same whichever run computes it first, and in whatever company.
-        count = len(inputs[0])
-        rows = torch.arange(self.batch_size if self._padded else count).clamp(max=count - 1)
-        features = forward(*(tensor[rows] for tensor in inputs))[:count].cpu()
-        if not features.isfinite().all():
-            raise HidekitError(
-                f"Feature extraction gave non-finite values in {self.precision}; "
-                "check the weights, or set precision to fp32."
-            )
-        return features
+    def _passes(self, images: Sequence[Image], given: Tensor, forward: Forward) -> Iterator[Tensor]:
+        size, results = self.batch_size, []
+        for start in range(0, len(images), size):
+            pixels, own = self.pixels(images[start : start + size]), given[start : start + size]
+            if self._padded and len(own) < size:
+                # Kernels differ by shape in their last bits. Padding to one shape makes a feature
+                # the same whichever run computes it first, and in whatever company.
+                rows = torch.arange(size).clamp(max=len(own) - 1)
+                pixels, own = pixels[send(rows, self.device)], own[rows]
+            results.append(forward(pixels, own)[: len(images) - start])
+            progress.advance("features", len(results[-1]))
+            if pixels.is_cpu or len(results) == _IN_FLIGHT or start + size >= len(images):
+                features, results = torch.cat(results).cpu(), []
+                if not features.isfinite().all():
+                    raise HidekitError(
+                        f"Feature extraction gave non-finite values in {self.precision}; "
+                        "check the weights, lower lr, or set precision to fp32."
+                    )
+                yield features
 
     def _name(self, prompt: Tensor | None) -> str:
         if prompt is None:
@@ -179,13 +192,13 @@ class Bank:
         table = self._tables.setdefault(name, {})
         files = set((self.folder / name).glob("*.safetensors")) if self.folder else set()
         for file in sorted(files - self._files_read):
-            try:
-                shard = load(file.read_bytes())
-            except (SafetensorError, FileNotFoundError):  # Damaged: computed again when needed.
-                file.unlink(missing_ok=True)
-                continue
-            table |= zip(map(bytes, shard["images"].numpy()), shard["features"], strict=True)
             self._files_read.add(file)
+            try:
+                shard, _ = tensors.load(file)
+                table |= zip(map(bytes, shard["images"].numpy()), shard["features"], strict=True)
+            except (tensors.Damaged, KeyError):  # It is computed again when it is needed.
+                with suppress(OSError):
+                    file.unlink()
         return table
 
     def _write(self, name: str, rows: dict[bytes, Tensor]) -> None:
@@ -194,12 +207,31 @@ class Bank:
         keys = b"".join(rows)
         images = torch.frombuffer(bytearray(keys), dtype=torch.uint8).view(len(rows), -1)
         file = self.folder / name / f"{hashlib.sha256(keys).hexdigest()[:16]}.safetensors"
-        content = save({"images": images, "features": torch.stack([*rows.values()])})
-        with suppress(FileNotFoundError):  # The bank was deleted at this very moment.
-            write_atomically(file, content)
+        with suppress(HidekitError):  # It is only a cache, and may be read-only, or just deleted.
+            tensors.save(file, {"images": images, "features": torch.stack([*rows.values()])})
         self._files_read.add(file)
 
 
-def fingerprint(state: dict[str, Tensor]) -> str:
+class Live(Bank):
+    """Passes all that it is given at once, with gradients, and keeps nothing.
+
+    Wherever a method hands it `images`, those are pixels.
+    """
+
+    def __init__(self, bank: Bank, backbone: "Backbone") -> None:
+        vars(self).update(vars(bank), folder=None, backbone=backbone, copies=[])
+
+    def load_backbone(self, trainable: bool) -> "Backbone":
+        self.copies: list[Backbone] = self.copies or [super().load_backbone(trainable)]
+        return self.copies[0]
+
+    def _features(self, images: Any, names: Any, which: list[int], forward: Forward) -> Tensor:
+        return self.passing(images, forward, torch.tensor(which))
+
+    def passing(self, images: Any, forward: Forward, given: Any = None) -> Tensor:
+        return forward(images, given).cpu()
+
+
+def fingerprint(state: tensors.State) -> str:
     """A name for the features of a model with these tensors."""
     return hashlib.sha256(save({k: v.contiguous() for k, v in state.items()})).hexdigest()[:16]

@@ -5,8 +5,14 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hidekit import progress
+from hidekit.errors import HidekitError
 
 _PACKAGE = Path(__file__).parent
 
@@ -52,9 +58,9 @@ def write_atomically(path: Path, content: bytes) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, so that `path` has its old content or its new whenever the process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         usual = partial.stat().st_mode  # A writer may leave a file that only its owner can read.
         yield partial
@@ -62,5 +68,44 @@ def replacing(path: Path) -> Iterator[Path]:
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise _unwritable(path, error) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def locked(file: Path, what: str) -> Iterator[None]:
+    """Hold the lock `file`. The wait for another process can be cancelled."""
+    lock, said = FileLock(file), False
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            if progress.listener.get() or not said:
+                progress.say(f"Waiting for another process to finish {what}.")
+            said = True
+        except OSError as error:
+            raise _unwritable(file, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _unwritable(path: Path, error: OSError) -> HidekitError:
+    file = next((folder for folder in path.parents if os.path.isfile(folder)), None)  # noqa: PTH113
+    cause = f"{file} is a file, not a folder" if file else error.strerror or error
+    return HidekitError(f"Could not write in {path.parent}: {cause}.")
+
+
+def csv(frame: Any) -> bytes:
+    """A data frame. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: object) -> object:
+        formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{cell}" if formula else cell
+
+    safe = frame.map(inert).rename(columns=inert)
+    return safe.to_csv(index=False, lineterminator="\n", float_format="%.10g").encode()

@@ -1,6 +1,7 @@
-"""Choice of device and precision, and random streams that are the same on every device."""
+"""Choice of device and precision, copies to the device, and seeded random streams."""
 
 import torch
+from torch import Tensor
 
 from hidekit.errors import HidekitError
 from hidekit.files import digest
@@ -28,6 +29,13 @@ def choose_precision(name: str, device: torch.device) -> str:
     return "fp32"
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy without waiting, but only to CUDA: MPS may read a temporary after it is freed."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def generator(*purpose: object) -> torch.Generator:
     """A CPU generator seeded by its purpose, such as `(seed, "prompt", task)`.
 
@@ -37,5 +45,7 @@ def generator(*purpose: object) -> torch.Generator:
 
 
 def on_device(random: torch.Generator, device: torch.device) -> torch.Generator:
-    """A generator with the same seed, for draws too large to be copied from the CPU."""
-    return torch.Generator(device).manual_seed(random.initial_seed())
+    """For draws too large to be copied from the CPU: a generator that `random` seeds."""
+    if device.type == "cpu":
+        return random
+    return torch.Generator(device).manual_seed(int(torch.randint(2**62, (), generator=random)))

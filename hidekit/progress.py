@@ -1,66 +1,86 @@
 """One progress bar for a whole job, which inner loops advance without being handed it."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TextIO
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 Listener = Callable[[str, float], None]
 """Receives the stage and the share of the job that is done. It may raise to cancel the job."""
 
 _STEPS = 10_000
-_BAR: dict[str, Any] = {
-    "bar_format": "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left",
+_BAR: dict[str, Any] = {  # Text, also in a notebook, where a widget would not outlive its kernel.
+    "bar_format": "{desc}: {percentage:3.0f}%|{bar:20}| {elapsed} elapsed, {remaining} left",
     "smoothing": 0,
     "miniters": 0,
     "mininterval": 0.5,
     "delay": 1,  # Quick work shows nothing.
     "leave": False,
 }
-_advance: ContextVar[Callable[[str, float], None] | None] = ContextVar("advance", default=None)
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@dataclass
+class Meter:
+    """Work is counted in forward passes of one image."""
+
+    total: float
+    report: Listener
+    done: float = 0
+
+
+_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    """Send this thread's progress to `listener` in place of a bar."""
-    token = _listener.set(listener)
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[Any]:
+    token = variable.set(value)
     try:
-        yield
+        yield value
     finally:
-        _listener.reset(token)
+        variable.reset(token)
+
+
+def listening(to: Listener) -> Any:
+    """Send this thread's progress `to` a listener in place of a bar."""
+    return setting(listener, to)
 
 
 @contextmanager
-def job(total: float) -> Iterator[None]:
-    """Track about `total` forward passes of one image. A job inside a job joins the outer one."""
-    if _advance.get() is not None:
-        yield
+def job(total: float) -> Iterator[Meter]:
+    """Track about `total` passes. A job inside a job joins the outer one."""
+    if outer := _meter.get():
+        yield outer
         return
-    listener, done = _listener.get(), 0.0
-    with tqdm(total=_STEPS, disable=listener is not None, **_BAR) as bar:
+    with tqdm(total=_STEPS, disable=bool(listener.get()), file=_stream(), **_BAR) as bar:
 
-        def step(stage: str, work: float) -> None:
-            nonlocal done
-            done += work
-            share = min(done / max(total, 1), 1)
-            if listener is not None:
-                listener(stage, share)
-            else:
-                bar.set_description_str(stage, refresh=False)
-                bar.update(int(_STEPS * share) - bar.n)
+        def draw(stage: str, share: float) -> None:
+            bar.set_description_str(stage, refresh=False)
+            bar.update(int(_STEPS * share) - bar.n)
 
-        token = _advance.set(step)
-        try:
-            yield
-            bar.update(_STEPS - bar.n)  # A notebook would keep an unfinished bar, in red.
-        finally:
-            _advance.reset(token)
+        with setting(_meter, Meter(total, listener.get() or draw)) as meter:
+            yield meter
 
 
 def advance(stage: str, work: float) -> None:
-    """Report `work` forward passes' worth of progress to the current job, if there is one."""
-    if (step := _advance.get()) is not None:
-        step(stage, work)
+    """Report `work` passes' worth of progress to the current job, if there is one."""
+    if meter := _meter.get():
+        meter.done += work
+        meter.report(stage, min(meter.done / max(meter.total, 1), 1))
+
+
+def say(sentence: str) -> None:
+    """Tell the user what is about to take a while."""
+    if tell := listener.get():
+        tell(sentence, 0)
+    else:
+        print(sentence, file=_stream(), flush=True)
+
+
+def _stream() -> TextIO:
+    """A notebook shows standard error in red."""
+    return sys.stdout if "ipykernel" in sys.modules else sys.stderr

@@ -19,11 +19,9 @@ from hidekit.errors import HidekitError, listing
 
 State = dict[str, Tensor]
 
-_CONTAINERS = ("teacher", "state_dict", "model")  # iBOT-21K; iBOT-1K and MoCo; DeiT.
-_WRAPPERS = (
-    "backbone.",
-    "base_encoder.",
-)  # Where one is present, all else belongs to pre-training.
+_CONTAINERS = ("teacher", "state_dict", "model_state_dict", "model")
+_WRAPPERS = re.compile(r"^((_orig_mod|module|model)\.)+")  # torch.compile, DDP and Lightning.
+_ENCODERS = ("backbone.", "base_encoder.", "vision_model.")  # Beside one, all else is dropped.
 _SCALAR = np.float64(0).__reduce__()[0]
 # Training checkpoints also hold their arguments and learning rates. These build only data.
 _PLAIN_DATA: list[Any] = [
@@ -35,11 +33,23 @@ _PLAIN_DATA: list[Any] = [
 ]
 _FROM_TRANSFORMERS = {
     r"^(vit|dinov2)\.": "",
+    # CLIP's vision tower.
+    r"^embeddings\.class_embedding": "cls_token",
+    r"^embeddings\.position_embedding\.weight": "pos_embed",
+    r"^embeddings\.patch_embedding\.": "patch_embed.proj.",
+    r"^pre_layrnorm\.": "norm_pre.",
+    r"^post_layernorm\.": "norm.",
+    r"\.layer_norm(\d)\.": r".norm\1.",
+    r"\.self_attn\.q_proj\.": ".attn.query.",
+    r"\.self_attn\.k_proj\.": ".attn.key.",
+    r"\.self_attn\.v_proj\.": ".attn.value.",
+    r"\.self_attn\.out_proj\.": ".attn.proj.",
+    # ViT and DINOv2.
     r"^embeddings\.cls_token": "cls_token",
     r"^embeddings\.position_embeddings": "pos_embed",
     r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
     r"^layernorm\.": "norm.",
-    r"^encoder\.layer\.": "blocks.",
+    r"^encoder\.layers?\.": "blocks.",
     r"\.layernorm_before\.": ".norm1.",
     r"\.layernorm_after\.": ".norm2.",
     r"\.attention\.attention\.": ".attn.",
@@ -55,7 +65,7 @@ def read_state(file: Path) -> State:
     try:
         if file.suffix == ".npz":
             return _flax(file)
-        state = load_file(file) if file.suffix == ".safetensors" else _pytorch(file)
+        state = _unwrapped(load_file(file) if file.suffix == ".safetensors" else _pytorch(file))
     except (
         SafetensorError,
         pickle.UnpicklingError,
@@ -72,17 +82,22 @@ def read_state(file: Path) -> State:
             f"{file} is not an intact safetensors file, Flax .npz of a ViT{lacking}, "
             "or PyTorch file of plain tensors."
         ) from error
-    return _rename(state) if any("encoder.layer." in key for key in state) else state
+    return _rename(state) if any("encoder.layer" in key for key in state) else state
 
 
 def _pytorch(file: Path) -> State:
     with torch.serialization.safe_globals(_PLAIN_DATA):
         saved = torch.load(file, map_location="cpu", weights_only=True)
-    saved = next((saved[name] for name in _CONTAINERS if name in saved), saved)
-    state = {key.removeprefix("module."): value for key, value in saved.items()}
-    for wrapper in _WRAPPERS:
-        if inner := {k.removeprefix(wrapper): v for k, v in state.items() if k.startswith(wrapper)}:
-            return inner
+    return next((saved[name] for name in _CONTAINERS if name in saved), saved)
+
+
+def _unwrapped(saved: State) -> State:
+    state = {_WRAPPERS.sub("", key): value for key, value in saved.items()}
+    for encoder in _ENCODERS:
+        if inner := {k.removeprefix(encoder): v for k, v in state.items() if k.startswith(encoder)}:
+            return _unwrapped(inner)
+    if any(key.startswith(("decoder_", "decoder.")) for key in state):  # MAE's, with its token.
+        return {k: v for k, v in state.items() if not k.startswith(("decoder", "mask_token"))}
     return state
 
 
@@ -113,6 +128,8 @@ def _rename(state: State) -> State:
         for pattern, replacement in _FROM_TRANSFORMERS.items():
             key = re.sub(pattern, replacement, key)
         renamed[key] = value
+    for key in {"cls_token", "pos_embed"}.intersection(renamed):  # CLIP's lack the leading axes.
+        renamed[key] = renamed[key].reshape(1, -1, renamed[key].shape[-1])
     for query in [key for key in renamed if ".attn.query." in key]:
         parts = [query.replace("query", part) for part in ("query", "key", "value")]
         if missing := [part for part in parts if part not in renamed]:

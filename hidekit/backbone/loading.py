@@ -7,7 +7,7 @@ from typing import Any
 
 import timm
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import nn
 
@@ -18,8 +18,14 @@ from hidekit.errors import HidekitError, check_choice, listing
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 _IMAGENET = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+_NORMALISATIONS = {"vit": ((0.5,) * 3, (0.5,) * 3), "clip": (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)}
+_CLIP = {  # Its configuration leaves out what is at these defaults.
+    **{"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "patch_size": 32},
+    **{"num_attention_heads": 12, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
+}
 _UNUSED = re.compile(
-    r"(head|head_dist|pre_logits|pooler|classifier)\.|(.*\.)?mask_token|masked_embed"
+    r"(head|head_dist|pre_logits|pooler|classifier|visual_projection)\."
+    r"|(.*\.)?(mask_token|position_ids)|masked_embed"
 )
 _SHAPE = "hidden_size", "patch_size", "num_hidden_layers", "num_attention_heads", "layer_norm_eps"
 
@@ -31,17 +37,19 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
             torch.default_generator.manual_seed(int(weights.sha256[:15], 16))
             return _check_size(_from_timm_name(weights.description, size), size), _IMAGENET
     state, described = read_state(weights.file), weights.description
+    weights.check_unchanged()
     if "architecture" in described:
-        vit = _from_timm_name(described, size)
+        vit = _from_timm_name(
+            described | {"architecture": weights.tag or described["architecture"]}, size
+        )
         published = vit.pretrained_cfg | described.get("pretrained_cfg", {})
         normalisation = published["mean"], published["std"]
     else:
         with torch.device("meta"):  # Drawing weights only to replace them takes most of the time.
             vit = _from_transformers(described, size) if described else _from_shapes(state, size)
         vit.to_empty(device="cpu")
-        half = (0.5,) * 3, (0.5,) * 3
-        googles = described.get("model_type") == "vit" or weights.file.suffix == ".npz"
-        mean, std = half if googles else _IMAGENET
+        kind = "vit" if weights.file.suffix == ".npz" else described.get("model_type", "")
+        mean, std = _NORMALISATIONS.get(kind.removesuffix("_vision_model"), _IMAGENET)
         normalisation = described.get("image_mean", mean), described.get("image_std", std)
 
     _check_size(vit, size)
@@ -82,9 +90,11 @@ def _from_timm_name(described: dict[str, Any], size: int) -> VisionTransformer:
 
 
 def _from_transformers(described: dict[str, Any], size: int) -> VisionTransformer:
-    check_choice("model_type", described.get("model_type"), ("vit", "dinov2"))
-    check_choice("hidden_act", described.get("hidden_act", "gelu"), ("gelu",))
-    dinov2 = described["model_type"] == "dinov2"
+    kind: Any = described.get("model_type")
+    check_choice("model_type", kind, ("vit", "vit_mae", "dinov2", "clip", "clip_vision_model"))
+    dinov2, clip = kind == "dinov2", kind.startswith("clip")
+    described = _CLIP | described.get("vision_config", described) if clip else described
+    check_choice("hidden_act", act := described.get("hidden_act", "gelu"), ("gelu", "quick_gelu"))
     needed = [*_SHAPE, "mlp_ratio" if dinov2 else "intermediate_size"]
     if missing := [key for key in needed if not isinstance(described.get(key), int | float)]:
         raise HidekitError(f"The checkpoint's config.json gives no number for {listing(missing)}.")
@@ -99,6 +109,8 @@ def _from_transformers(described: dict[str, Any], size: int) -> VisionTransforme
         mlp_ratio=described["mlp_ratio"] if dinov2 else described["intermediate_size"] / width,
         qkv_bias=described.get("qkv_bias", True),
         init_values=1.0 if dinov2 else None,
+        pre_norm=clip,
+        act_layer=act if act != "gelu" else None,
         norm_layer=partial(nn.LayerNorm, eps=described["layer_norm_eps"]),
         weight_init="skip",
     )

@@ -13,10 +13,18 @@ from torch import Tensor
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
-    from hidekit.config import Config
+    from hidekit.settings import Settings
+
+TITLES = {
+    "prefix": "Prefix",
+    "input": "Input prompt",
+    "lora": "LoRA",
+    "adapter": "Adapter",
+    "film": "FiLM",
+}
 
 
-def start(config: "Config", width: int, random: torch.Generator) -> Tensor:
+def start(config: "Settings", width: int, random: torch.Generator) -> Tensor:
     """The first task's module. LoRA, the adapter and FiLM start by changing nothing."""
     blocks, length, rank = config.prompt_blocks, config.prompt_length, config.rank
     shape = {
@@ -32,7 +40,8 @@ def start(config: "Config", width: int, random: torch.Generator) -> Tensor:
     if config.module in ("lora", "adapter"):
         module /= width**0.5
         module[:, 1::2] = 0
-    return module
+        return module
+    return config.prompt_scale * module
 
 
 def instructed(

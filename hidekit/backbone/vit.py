@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from hidekit.backbone import kernels
 from hidekit.backbone.compiler import Compiler
 from hidekit.backbone.loading import Normalisation
 from hidekit.errors import HidekitError
+from hidekit.hardware import send
 
 Edit = Callable[[int, str, Tensor, Tensor], Tensor]
 """From a block's index, a site in it, and that site's input and output, the output to use.
@@ -24,10 +26,15 @@ The sites are `norm1`, `qkv`, `norm2`, and `mlp`, whose input is that of its nor
 
 @dataclass
 class Trace:
-    """Pass one to a forward pass to receive each block's activations."""
+    """While one is set as `tracing`, it receives each block's activations in the latest pass."""
 
-    attention: list[Tensor] = field(default_factory=list)  # [B, heads, tokens, prefix + tokens]
-    class_token: list[Tensor] = field(default_factory=list)  # [B, width]
+    attention: dict[int, Tensor] = field(
+        default_factory=dict
+    )  # [B, heads, tokens, prefix + tokens]
+    class_token: dict[int, Tensor] = field(default_factory=dict)  # [B, width]
+
+
+tracing: ContextVar[Trace | None] = ContextVar("tracing", default=None)
 
 
 class Backbone(nn.Module):
@@ -88,7 +95,6 @@ class Backbone(nn.Module):
         inputs: Tensor | None = None,
         edit: Edit | None = None,
         tokens: Tensor | None = None,
-        trace: Trace | None = None,
     ) -> Tensor:
         """fp32 features [B, width] of `pixels` [B, 3, size, size], whose values are 0 to 255.
 
@@ -98,7 +104,7 @@ class Backbone(nn.Module):
         `tokens`, from `draw_tokens`, names the only tokens that each image keeps.
         """
         x = self.stem(pixels, 0)
-        return self.finish(x, 0, prefix, inputs=inputs, edit=edit, tokens=tokens, trace=trace)
+        return self.finish(x, 0, prefix, inputs=inputs, edit=edit, tokens=tokens)
 
     def stem(self, pixels: Tensor, blocks: int) -> Tensor:
         """The tokens after the first `blocks` blocks, with no prompt: [B, tokens, width]."""
@@ -106,7 +112,7 @@ class Backbone(nn.Module):
             x = self.vit.patch_embed((pixels.to(self.device) - self.mean) / self.std)
             x = self.vit.norm_pre(self.vit._pos_embed(x.float()))
             for index in range(blocks):
-                x = self._block(index, x, None, None, None)
+                x = self._block(index, x, None, None, tracing.get())
         return x
 
     def finish(
@@ -118,18 +124,17 @@ class Backbone(nn.Module):
         inputs: Tensor | None = None,
         edit: Edit | None = None,
         tokens: Tensor | None = None,
-        trace: Trace | None = None,
     ) -> Tensor:
         """The rest of `forward`, from the tokens that `stem` gives after `start` blocks."""
         prefixes = prefix.unbind(1) if isinstance(prefix, Tensor) else prefix or ()
         self.check_blocks(len(prefixes))
         if tokens is not None:
-            x = x.take_along_dim(tokens.to(self.device, non_blocking=True)[..., None], dim=1)
+            x = x.take_along_dim(send(tokens, self.device)[..., None], dim=1)
         own = x.shape[1]
         if inputs is not None:  # Attention ignores order, so the end is as good as the front.
             x = torch.cat([x, inputs.expand(len(x), -1, -1)], dim=1)
         with self._precision():
-            x = self.compiler.call(Backbone._blocks, self, x, start, prefixes, edit, trace)
+            x = self.compiler.call(Backbone._blocks, self, x, start, prefixes, edit, tracing.get())
         return self.vit.forward_head(self.vit.norm(x[:, :own]), pre_logits=True)
 
     def check_blocks(self, prompted: int) -> None:
@@ -190,7 +195,7 @@ class Backbone(nn.Module):
             v = torch.cat([prefix_v.expand(len(x), -1, -1, -1), v], dim=2)
         q, k = attn.q_norm(q), attn.k_norm(k)  # [B, heads, tokens, head width]
         if trace is not None:
-            trace.attention.append((q @ k.mT * attn.scale).float().softmax(-1))
+            trace.attention[index] = (q @ k.mT * attn.scale).float().softmax(-1)
         if index == self.depth - 1 and self._class_token_only:  # Nothing reads the other tokens.
             q, x = q[:, :, :1], x[:, :1]
         mixed = kernels.attend(q, k, v).transpose(1, 2).flatten(2)
@@ -198,7 +203,7 @@ class Backbone(nn.Module):
         normed = edit(index, "norm2", x, block.norm2(x))
         x = x + edit(index, "mlp", x, block.ls2(block.mlp(normed)))
         if trace is not None:
-            trace.class_token.append(x[:, 0].clone())
+            trace.class_token[index] = x[:, 0].clone()
         return x
 
     def _prefix_heads(self, attn: Attention, rows: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hidekit.downloads import Published, fetch
-from hidekit.errors import HidekitError, listing
+from hidekit.downloads import Published, fetch, from_hub
+from hidekit.errors import Absent, HidekitError, listing
 from hidekit.files import digest
 
 ALIASES = {
@@ -28,6 +28,11 @@ UNTRAINED = {  # APG's ViT with as many parameters as ResNet-18, and one that a 
     "scratch-small": {"embed_dim": 96, "depth": 6, "num_heads": 3, "patch_size": 7},
 }
 BACKBONES = (*ALIASES, *CHECKPOINTS, *UNTRAINED)
+SHAPES = dict.fromkeys(BACKBONES, (768, 12, 16)) | {  # Width, depth and patch size.
+    "dinov2-small": (384, 12, 14),
+    "facebook/dinov2-base": (768, 12, 14),
+    **{name: (v["embed_dim"], v["depth"], v["patch_size"]) for name, v in UNTRAINED.items()},
+}
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _DESCRIPTIONS = ("config.json", "preprocessor_config.json")
 
@@ -44,10 +49,24 @@ class Weights:
     file: Path | None
     sha256: str
     description: dict[str, Any]
+    tag: str | None = None  # The full timm name that a bare one stands for.
+
+    @property
+    def identity(self) -> str:
+        return digest(self.sha256, self.description)
+
+    def check_unchanged(self) -> None:
+        if self.file and _sha256(self.file) != self.sha256:
+            raise HidekitError(f"{self.file} changed while it was in use; start again.")
 
 
-def find_weights(name: str, architecture: str | None = None, seed: int = 0) -> Weights:
-    """Resolve an alias, a path, a hub id or a timm name, downloading if need be."""
+def find_weights(
+    name: str, architecture: str | None = None, seed: int = 0, tag: str | None = None
+) -> Weights:
+    """Resolve an alias, a path, a hub id or a timm name, downloading if need be.
+
+    A stored run gives its `tag`, since timm may change which weights a bare name stands for.
+    """
     description: dict[str, Any] = {}
     if name in UNTRAINED:
         description = {"architecture": "vit_tiny_patch16_224", "model_args": UNTRAINED[name]}
@@ -60,14 +79,14 @@ def find_weights(name: str, architecture: str | None = None, seed: int = 0) -> W
     elif "/" in (repo := ALIASES.get(name, name)) and not repo.startswith("timm/"):
         if repo.count("/") > 1 or repo.startswith((".", "/", "~")):
             raise _unknown(name)
-        beside = [_download(name, repo, part) for part in _DESCRIPTIONS]
-        file, description = _download(name, repo, _WEIGHT_FILES[0]), _read_descriptions(beside)
+        description = _read_descriptions([from_hub(repo, part) for part in _DESCRIPTIONS])
+        file = from_hub(repo, _WEIGHT_FILES[0], _megabytes(name))
     else:
-        file, description = _timm(name)
+        description = {"architecture": repo.removeprefix("timm/")}
+        file, tag = _timm(name, tag or description["architecture"])
     if architecture is not None:
-        description = {"architecture": architecture}
-    status = file.stat()
-    return Weights(file, _sha256(file, status.st_size, status.st_mtime_ns), description)
+        description, tag = {"architecture": architecture}, None
+    return Weights(file, _sha256(file), description, tag)
 
 
 def _local(path: Path) -> tuple[Path, list[Path]]:
@@ -91,42 +110,39 @@ def _read_descriptions(files: list[Path]) -> dict[str, Any]:
     return description
 
 
-def _timm(name: str) -> tuple[Path, dict[str, Any]]:
+def _timm(name: str, architecture: str) -> tuple[Path, str]:
     import timm
 
-    architecture = ALIASES.get(name, name).removeprefix("timm/")
     try:
         published = timm.models.get_pretrained_cfg(architecture)
     except RuntimeError as error:  # An unknown tag.
         raise _unknown(name) from error
     if published is None or not published.hf_hub_id:
         raise _unknown(name)
-    file = _download(name, published.hf_hub_id, _WEIGHT_FILES[0])
-    return file, {"architecture": architecture}
+    file = from_hub(published.hf_hub_id, _WEIGHT_FILES[0], _megabytes(name))
+    return file, f"{architecture.partition('.')[0]}.{published.tag}"
 
 
-def _download(name: str, repo: str, filename: str) -> Path:
-    import huggingface_hub as hub
-
-    try:
-        cached = hub.try_to_load_from_cache(repo, filename)
-        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(repo, filename))
-    except Exception as error:  # The hub's errors have no common base.
-        raise HidekitError(
-            f"Could not download {filename} of backbone {name!r} from huggingface.co/{repo} "
-            f"({type(error).__name__}); check the network, or choose from: {_CHOICES}."
-        ) from error
-
-
-_CHOICES = f"{', '.join(BACKBONES)}, a timm ViT name, a hub id, or an existing checkpoint's path"
+def _megabytes(name: str) -> int | None:
+    """A block has 12 · width² weights of 4 bytes."""
+    width, depth, _ = SHAPES.get(name, (0, 0, 0))
+    return round(48e-6 * width**2 * depth) or None
 
 
 def _unknown(name: str) -> HidekitError:
-    return HidekitError(f"Unknown backbone {name!r}; choose from: {_CHOICES}.")
+    return Absent(
+        f"Unknown backbone {name!r}; choose from: {', '.join(BACKBONES)}, a timm ViT name, "
+        "a hub id, or an existing checkpoint's path."
+    )
+
+
+def _sha256(file: Path) -> str:
+    status = file.stat()
+    return _hashed(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @cache
-def _sha256(file: Path, size: int, modified: int) -> str:
-    """`size` and `modified` make a rewritten file miss the cache."""
+def _hashed(file: Path, *status: int) -> str:
+    """A rewritten file has another `status`, and so misses the cache."""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()

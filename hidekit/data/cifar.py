@@ -8,7 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from hidekit.data.folders import Classes, check_unpacked_size
+from hidekit.data.files import check_unpacked_size
+from hidekit.data.folders import Classes
 from hidekit.data.images import Image
 from hidekit.downloads import Published, fetch
 from hidekit.errors import HidekitError, listing
@@ -16,6 +17,7 @@ from hidekit.files import downloads_folder
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
 MD5 = "eb9058c3a382ffc7106e4002c42a8d85"
+MIRROR = "https://cave.cs.toronto.edu/kriz/"
 _FOLDER, _PARTS = "cifar-100-python", ("train", "test", "meta")
 
 
@@ -43,7 +45,7 @@ def locate() -> Path:
     for copy in (folder / _FOLDER, folder / "cifar100"):
         if copy.is_dir():
             return copy
-    return fetch("CIFAR-100", Published(URL, MD5))
+    return fetch("CIFAR-100", Published(URL, MD5, MIRROR, 169))
 
 
 def read_official(path: Path) -> tuple[Classes, Classes]:
@@ -95,5 +97,5 @@ def _classes(part: dict[str, Any], names: list[str]) -> Classes:
     files = [_text(name) for name in part["filenames"]]
     classes: Classes = {name: [] for name in names}
     for row in sorted(range(len(files)), key=files.__getitem__):
-        classes[names[part["fine_labels"][row]]].append(Image.from_array(arrays[row], files[row]))
+        classes[names[part["fine_labels"][row]]].append(Image(files[row], arrays[row]))
     return classes

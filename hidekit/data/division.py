@@ -1,17 +1,18 @@
 """From a data set to a stream: splitting it, limiting it, and dividing it into tasks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
 
-from hidekit.config import Config
 from hidekit.data import sources
 from hidekit.data.folders import Classes
 from hidekit.data.lists import split_by_lists
 from hidekit.data.stream import Split, Stream, class_ranges, class_tasks, unreadable
 from hidekit.errors import HidekitError, listing
+from hidekit.settings import Settings
 
+Reader = Callable[[str, bool], tuple[Classes, Classes | None]]
 _HELD_OUT = 0.2  # The share of a class that is held out where no images are set apart.
 
 
@@ -36,18 +37,18 @@ def _too_many(tasks: int, classes: int) -> str:
     )
 
 
-def load_stream(config: Config) -> Stream:
+def load_stream(config: Settings, read: Reader = sources.read) -> Stream:
     """Read the data, split it, limit it and divide it into tasks."""
     parts = sources.parts(config.data)
     domains: list[str] = []
     if len(parts) > 1:
-        train, test, classes, sizes = _join(config, parts)
+        train, test, classes, sizes = _join(config, parts, read)
     elif config.scenario == "domain":
-        train, test = _read(config, config.data)
+        train, test = _read(config, config.data, read)
         domains, shared = _order_domains(config, train)
         classes, sizes = [f"{d}/{c}" for d in domains for c in shared], [len(shared)] * len(domains)
     else:
-        train, test = _read(config, config.data)
+        train, test = _read(config, config.data, read)
         classes, sizes = _order(config, train, config.tasks, config.first_task)
     splits = _split(train, classes, sizes), _split(test, classes, sizes)
     stream = Stream(shared * len(domains) if domains else classes, sizes, *splits, domains)
@@ -61,9 +62,9 @@ def load_stream(config: Config) -> Stream:
     return stream
 
 
-def _read(config: Config, data: str) -> tuple[Classes, Classes]:
+def _read(config: Settings, data: str, read: Reader) -> tuple[Classes, Classes]:
     """The images to train on and those to evaluate on."""
-    pool, test = sources.read(data, config.scenario == "domain")
+    pool, test = read(data, config.scenario == "domain")
     if config.train_list or config.test_list:
         pool, test = split_by_lists([pool, test or {}], config.train_list, config.test_list)
     _check_classes(
@@ -80,10 +81,10 @@ def _read(config: Config, data: str) -> tuple[Classes, Classes]:
 
 
 def _order(
-    config: Config, train: Iterable[str], tasks: int, first: int | None
+    config: Settings, train: Iterable[str], tasks: int, first: int | None
 ) -> tuple[list[str], list[int]]:
     """The classes in arrival order, and how many each task brings."""
-    classes = _shuffled(config, train)
+    classes = _given_order(config, train) if config.class_order else _shuffled(config, train)
     if each := config.classes_per_task:
         wanted = (first or each) + (tasks - 1) * each
         if wanted > len(classes):
@@ -94,7 +95,7 @@ def _order(
     return classes, divide(len(classes), tasks, first)
 
 
-def _order_domains(config: Config, train: Classes) -> tuple[list[str], list[str]]:
+def _order_domains(config: Settings, train: Classes) -> tuple[list[str], list[str]]:
     """The domains in arrival order, and the classes that each of them has."""
     domains, classes = ({name.split("/")[part] for name in train} for part in (0, 1))
     if absent := sorted({f"{d}/{c}" for d in domains for c in classes} - set(train)):
@@ -109,15 +110,42 @@ def _order_domains(config: Config, train: Classes) -> tuple[list[str], list[str]
     return _shuffled(config, domains), _order(config, classes, 1, None)[0]
 
 
-def _shuffled(config: Config, names: Iterable[str]) -> list[str]:
+def _given_order(config: Settings, names: Iterable[str]) -> list[str]:
+    """The classes that `class_order` lists, by name or by position among the sorted names."""
+    ordered, given = _sorted(config, names), config.class_order or ()
+    if set(given).issubset(ordered) or not all(map(str.isdecimal, given)):
+        known = {name: name for name in ordered}
+    else:
+        known = {str(position): name for position, name in enumerate(ordered)}
+    if unknown := [name for name in given if name not in known]:
+        raise HidekitError(
+            f"class_order has {listing(unknown)}; choose from: {listing(known, 20)}."
+        )
+    if twice := {name for name in given if given.count(name) > 1}:
+        raise HidekitError(f"class_order has {listing(sorted(twice))} twice.")
+    return [known[name] for name in given]
+
+
+def _sorted(config: Settings, names: Iterable[str]) -> list[str]:
+    """By name, except that an array's labels are numbers."""
     ordered = sorted(names)
+    numbers = config.data.endswith(".npz") and all(map(str.isdecimal, ordered))
+    return sorted(ordered, key=int) if numbers else ordered
+
+
+def _shuffled(config: Settings, names: Iterable[str]) -> list[str]:
+    ordered = _sorted(config, names)
     # RandomState is frozen across NumPy's versions, so a seed keeps its order.
     order = np.random.RandomState(config.seed).permutation(len(ordered))
     return [ordered[index] for index in order] if config.shuffle_classes else ordered
 
 
-def _join(config: Config, parts: list[str]) -> tuple[Classes, Classes, list[str], list[int]]:
+def _join(
+    config: Settings, parts: list[str], read: Reader
+) -> tuple[Classes, Classes, list[str], list[int]]:
     """One task from each data set, in their given order, with classes named `<set>/<class>`."""
+    if config.class_order:
+        raise HidekitError(f"{config.data} has a task for each data set; leave class_order unset.")
     if len(set(parts)) < len(parts):
         raise HidekitError(f"{config.data} names a data set twice.")
     if config.tasks != len(parts) or config.first_task or config.train_list or config.test_list:
@@ -129,7 +157,7 @@ def _join(config: Config, parts: list[str]) -> tuple[Classes, Classes, list[str]
     test: Classes = {}
     sizes = []
     for part in parts:
-        own_train, own_test = _read(config, part)
+        own_train, own_test = _read(config, part, read)
         names, (size,) = _order(config, own_train, 1, None)
         train |= {f"{part}/{name}": own_train[name] for name in names}
         test |= {f"{part}/{name}": own_test[name] for name in names}

@@ -51,6 +51,4 @@ def rotated(digits: Classes) -> Classes:
 
 def _turn(image: Image, angle: int) -> Image:
     larger = Pillow.fromarray(image.decode()).resize((32, 32), Pillow.Resampling.BICUBIC)
-    return Image.from_array(
-        np.asarray(larger.rotate(angle, Pillow.Resampling.BILINEAR)), image.name
-    )
+    return Image(image.name, np.asarray(larger.rotate(angle, Pillow.Resampling.BILINEAR)))

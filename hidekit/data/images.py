@@ -3,77 +3,142 @@
 import hashlib
 import io
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import pillow_heif
 import torch
 import torch.nn.functional as F
+from PIL import ExifTags
 from PIL import Image as Pillow
-from PIL import ImageOps
 from torch import Tensor
 
 from hidekit.errors import HidekitError
 
+pillow_heif.register_heif_opener()
+
 File = Path | zipfile.Path
 T = TypeVar("T")
 _MOST_WORKERS = 16
+_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
+_UPRIGHT = {tag: Pillow.Transpose[name] for tag, name in enumerate(_TURNS.split(), 2)}
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """One image: a name for people, a hash of its content, and a file or an [H, W, 3] array."""
+    """One image: a name for people, and a file or a uint8 array of [H, W, 3]."""
 
     name: str
-    key: bytes
     source: File | np.ndarray
 
     @classmethod
     def from_file(cls, file: File) -> "Image":
-        return cls(str(file), _key(file.read_bytes()), file)
+        return cls(str(file), file)
 
-    @classmethod
-    def from_array(cls, array: np.ndarray, name: str) -> "Image":
-        return cls(name, _key(str(array.shape).encode() + array.tobytes()), array)
+    @cached_property
+    def key(self) -> bytes:
+        """A hash of the content, as it was when this was first asked for."""
+        return _key(self._content())
 
     def decode(self) -> np.ndarray:
         """Upright RGB as uint8 [H, W, 3]."""
         if isinstance(self.source, np.ndarray):
             return self.source
+        if self.key != _key(content := self._content()):
+            raise HidekitError(f"{self.name} changed while it was in use; start again.")
         try:
-            return to_rgb(Pillow.open(io.BytesIO(self.source.read_bytes())))
+            return to_rgb(Pillow.open(io.BytesIO(content)))
         except Pillow.UnidentifiedImageError as error:
             raise HidekitError(f"{self.name} is not a readable image.") from error
-        except (OSError, SyntaxError, ValueError, Pillow.DecompressionBombError) as error:
+        except Exception as error:  # Each decoder has errors of its own.
             raise HidekitError(f"{self.name} is not a readable image ({error}).") from error
 
     def pixels(self, size: int) -> Tensor:
         """The central square at `size` pixels, as uint8 [3, size, size]."""
-        array = self.decode()
-        height, width, _ = array.shape
-        side = min(height, width)
-        top, left = (height - side) // 2, (width - side) // 2
-        square = torch.tensor(array[top : top + side, left : left + side].copy())
-        batch = square.permute(2, 0, 1)[None]
-        return F.interpolate(batch, size=size, mode="bicubic", antialias=True)[0]
+        square = torch.from_numpy(central_square(self.decode()).copy())
+        return resize(square.permute(2, 0, 1)[None], size)[0]
+
+    def _content(self) -> bytes:
+        if isinstance(self.source, np.ndarray):
+            return str(self.source.shape).encode() + self.source.tobytes()
+        try:
+            return self.source.read_bytes()
+        except (OSError, zipfile.BadZipFile, zlib.error) as error:
+            raise HidekitError(f"Could not read {self.name} ({error}).") from error
 
 
 def _key(content: bytes) -> bytes:
+    if content.startswith((b"P2", b"P5", b"Pf", b"II", b"MM")):
+        # The first release clipped these depths. Its features and runs of them must not be found.
+        with suppress(Exception):
+            content += b"deep" * (Pillow.open(io.BytesIO(content)).mode in ("I", "F"))
     return hashlib.sha256(content).digest()[:16]
 
 
 def to_rgb(picture: Pillow.Image) -> np.ndarray:
     """A picture as a viewer shows it: upright, 8 bits deep, and on white where transparent."""
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I;16"):  # Pillow's own conversion would clip, not scale.
-        picture = Pillow.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    picture.load()
+    turn = None
+    with suppress(Exception):  # Viewers show a picture whatever is wrong with its EXIF.
+        turn = _UPRIGHT.get(picture.getexif()[ExifTags.Base.Orientation])
+    if picture.mode[0] in "IF":  # Pillow's own conversion would clip, not scale.
+        picture = Pillow.fromarray(_eight_bits(picture))
+    if turn is not None:
+        picture = picture.transpose(turn)
     if picture.has_transparency_data:
         white = Pillow.new("RGBA", picture.size, "white")
         picture = Pillow.alpha_composite(white, picture.convert("RGBA"))
     return np.asarray(picture.convert("RGB"))
+
+
+def _eight_bits(picture: Any) -> np.ndarray:
+    values = np.asarray(picture)
+    if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
+        (bits,) = picture.tag_v2[ExifTags.Base.BitsPerSample] if picture.format == "TIFF" else (16,)
+        return (values >> bits - 8).astype(np.uint8)
+    return as_uint8(values)
+
+
+def as_uint8(values: np.ndarray) -> np.ndarray:
+    """Fractions from 0 to 1, or whole numbers from 0 to 255. No other range says what is white."""
+    least, most = values.min(), values.max()
+    if values.dtype.kind in "fb" and 0 <= least <= most <= 1:
+        return np.round(255.0 * values).astype(np.uint8)
+    if not (0 <= least <= most <= 255 and np.array_equal(values, values.round())):
+        raise HidekitError(
+            f"Its {values.dtype} values run from {least:g} to {most:g}, so white is ambiguous; "
+            "scale them to 0–1 or to whole numbers up to 255, without normalising"
+        )
+    return values.astype(np.uint8, copy=False)
+
+
+def central_square(array: np.ndarray) -> np.ndarray:
+    side = min(array.shape[:2])
+    top, left = ((length - side) // 2 for length in array.shape[:2])
+    return array[top : top + side, left : left + side]
+
+
+def centre(pixels: Tensor, side: int) -> Tensor:
+    top, left = ((length - side) // 2 for length in pixels.shape[2:])
+    return pixels[..., top : top + side, left : left + side]
+
+
+def resize(pixels: Tensor, size: int, crop: float = 1) -> Tensor:
+    """The central `crop` of [N, 3, H, W] with values from 0 to 255, at `size` pixels."""
+    larger, kind = round(size / crop), pixels.dtype
+    if pixels.shape[2:] != (larger, larger):
+        exact = pixels if pixels.is_cpu else pixels.float()  # Only the CPU resizes integers.
+        pixels = F.interpolate(exact, size=larger, mode="bicubic", antialias=True)
+        pixels = pixels.clamp(0, 255) if pixels.is_floating_point() else pixels
+        pixels = pixels if pixels.dtype == kind else pixels.round().to(kind)
+    return centre(pixels, size).contiguous()
 
 
 def in_workers(work: Callable[[Image], T], images: Sequence[Image]) -> Iterator[T]:
@@ -83,25 +148,3 @@ def in_workers(work: Callable[[Image], T], images: Sequence[Image]) -> Iterator[
         return
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_WORKERS)) as workers:
         yield from workers.map(work, images)
-
-
-def stack(images: Sequence[Image], size: int) -> Tensor:
-    """uint8 [N, 3, size, size]. Each image is resized alone, so neighbours cannot affect it."""
-    return torch.stack(list(in_workers(lambda image: image.pixels(size), images)))
-
-
-def augment(pixels: Tensor, min_side: float, flip: bool, generator: torch.Generator) -> Tensor:
-    """Give each image its own square crop, of `min_side` to all of its side, and its own flip."""
-    if min_side == 1 and not flip:
-        return pixels
-    zoom, mirror, x, y = torch.rand(4, len(pixels), generator=generator)
-    side = min_side + (1 - min_side) * zoom
-    transform = torch.zeros(len(pixels), 2, 3)
-    transform[:, 0, 0] = torch.where((mirror < 0.5) & flip, -side, side)
-    transform[:, 1, 1] = side
-    transform[:, :, 2] = (2 * torch.stack([x, y], 1) - 1) * (1 - side)[:, None]
-    transform = transform.to(pixels.device, non_blocking=True)
-    grid = F.affine_grid(transform, list(pixels.shape), align_corners=False)
-    # Sample centres can lie half a pixel outside; clamping is border padding on every device.
-    edge = 1 - 1 / pixels.shape[-1]
-    return F.grid_sample(pixels.float(), grid.clamp(-edge, edge), align_corners=False)

@@ -4,15 +4,14 @@ import re
 import unicodedata
 from pathlib import Path
 
-from hidekit.data.folders import SUFFIXES, Classes
+from hidekit.data.files import SUFFIXES
+from hidekit.data.folders import Classes
 from hidekit.data.images import Image
 from hidekit.errors import HidekitError, listing
 
-# A path, maybe after YAML's dash, a numbered column or a quote, and maybe before a label.
-_ENTRY = re.compile(
-    rf"""\s*(?:-\s+|\d+[,;\t])?["']?(.+?(?:{"|".join(map(re.escape, SUFFIXES))}))(?=$|["'\s,;])""",
-    re.I,
-)
+# A line up to the end of its path. Other columns, YAML's dash or a quote may come before that.
+_ENTRY = re.compile(rf"""(.+?(?:{"|".join(map(re.escape, SUFFIXES))}))(?=$|["'\s,;])""", re.I)
+_START = re.compile(r"""^\s*(?:-\s+)?["']?|[,;\t]\s*["']?|^\s*\d+ +["']?|["'] +["']""")
 
 
 def split_by_lists(
@@ -42,12 +41,15 @@ def _listed(file: Path, pool: Classes) -> set[Image]:
             by_name.setdefault(path[-1], []).append((path, image))
     found = set()
     faults: dict[str, list[str]] = {"the data lacks": [], "could each be several images": []}
-    for entry in _entries(file):
-        steps = _steps(entry)
-        matches = by_name.get(steps[-1], [])
-        for depth in range(2, len(steps) + 1):  # The folder must agree; more settles a tie.
-            if depth == 2 or len(matches) > 1:
-                matches = [match for match in matches if match[0][-depth:] == steps[-depth:]]
+    for line in _entries(file):
+        for start in _START.finditer(line):  # A comma may also be part of the path.
+            steps = _steps(entry := line[start.end() :])
+            matches = by_name.get(steps[-1], [])
+            for depth in range(2, len(steps) + 1):  # The folder must agree; more settles a tie.
+                if depth == 2 or len(matches) > 1:
+                    matches = [match for match in matches if match[0][-depth:] == steps[-depth:]]
+            if len(matches) == 1:
+                break
         if len(matches) == 1:
             found.add(matches[0][1])
         else:

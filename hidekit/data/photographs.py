@@ -2,20 +2,23 @@
 
 from pathlib import Path
 
-from hidekit.data.folders import Classes, image_files, read_folder
+from hidekit.data.files import image_files
+from hidekit.data.folders import Classes, read_domains, read_folder
 from hidekit.data.images import Image
 from hidekit.downloads import Published, fetch, unpacked
-from hidekit.errors import HidekitError
+from hidekit.errors import Absent, HidekitError
 from hidekit.files import downloads_folder
 
 ARCHIVES = {
     "imagenet-r": Published(
         "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
         "a61312130a589d0ca1a8fca1f2bd3337",
+        megabytes=2200,
     ),
     "cub200": Published(
         "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz",
         "97eceeb196236b17998738112f37df78",
+        megabytes=1150,
     ),
     "eurosat": Published(
         "https://zenodo.org/records/7711810/files/EuroSAT_RGB.zip",
@@ -55,7 +58,7 @@ def imagenet100() -> tuple[Classes, Classes]:
     folder = downloads_folder() / "imagenet"
     names = sorted(path.name for path in folder.glob("train/n*") if path.is_dir())[:100]
     if not names or not all((folder / "val" / name).is_dir() for name in names):
-        raise HidekitError(
+        raise Absent(
             "ImageNet needs registration: fetch ILSVRC-2012 from https://image-net.org "
             f"and unpack it into train/<wnid>/ and val/<wnid>/ in {folder}."
         )
@@ -69,6 +72,13 @@ def imagenet100() -> tuple[Classes, Classes]:
         for split in ("train", "val")
     )
     return train, test
+
+
+def pacs() -> tuple[Classes, Classes | None]:
+    """PACS (Li, Yang, Song and Hospedales, 2017). Its authors offer no address to download from."""
+    if not (folder := downloads_folder() / "PACS").is_dir():
+        raise Absent(f"PACS cannot be downloaded; put your copy's <domain>/<class>/ in {folder}.")
+    return read_domains(folder)
 
 
 def cub200() -> tuple[Classes, Classes]:

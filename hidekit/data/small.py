@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from hidekit.data.cifar import MIRROR
 from hidekit.data.folders import Classes, read_folder
 from hidekit.data.images import Image
 from hidekit.downloads import Published, fetch, unpacked
 from hidekit.errors import HidekitError
 
 
-def _files(base: str, names: Sequence[str], *sums: str) -> list[Published]:
-    return [Published(base + name, md5) for name, md5 in zip(names, sums, strict=True)]
+def _files(base: str, names: Sequence[str], *sums: str, mirror: str = "") -> list[Published]:
+    return [Published(base + name, md5, mirror) for name, md5 in zip(names, sums, strict=True)]
 
 
 _IDX = [f"{a}-{b}-ubyte.gz" for a in ("train", "t10k") for b in ("images-idx3", "labels-idx1")]
@@ -29,6 +30,7 @@ FILES = {
         "d53e105ee54ea40749a09fcbcd1e9432",
         "9fb629c4189551a2d022fa330f9573f3",
         "ec29112dd5afa0611ce80d1b7f02629c",
+        mirror="http://yann.lecun.com/exdb/mnist/",
     ),
     "fashion-mnist": _files(
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -37,6 +39,7 @@ FILES = {
         "25c81989df183df01b3e8a0aad5dffbe",
         "bef4ecab320f06d8554ea6380940ec79",
         "bb300cfdad3c16e7a12a480ee83cd310",
+        mirror="https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion/",
     ),
     "svhn": _files(
         "http://ufldl.stanford.edu/housenumbers/",
@@ -48,6 +51,8 @@ FILES = {
         Published(
             "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
             "c58f30108f718f92721af3b95e74349a",
+            MIRROR,
+            170,
         )
     ],
     "notmnist": [
@@ -113,7 +118,7 @@ def _readable(classes: Classes) -> Classes:
     for name, images in classes.items():
         for image in images:
             with suppress(HidekitError):
-                kept[name].append(Image.from_array(image.decode(), image.name))
+                kept[name].append(Image(image.name, image.decode()))
     return kept
 
 
@@ -141,5 +146,5 @@ def _classes(part: str, arrays: np.ndarray, labels: Iterable[Any], names: Sequen
     rgb = arrays if arrays.ndim == 4 else np.stack([arrays] * 3, axis=3)
     classes: Classes = {name: [] for name in names}
     for row, label in enumerate(labels):
-        classes[names[label]].append(Image.from_array(rgb[row], f"{part}-{row}"))
+        classes[names[label]].append(Image(f"{part}-{row}", rgb[row]))
     return classes

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from hidekit.data import cifar, domains, photographs, small
+from hidekit.data import arrays, cifar, domains, photographs, small
 from hidekit.data.folders import Classes, domain_folders, read_domains, read_folder
-from hidekit.errors import HidekitError
+from hidekit.errors import Absent, HidekitError
 
 
 class Source(NamedTuple):
@@ -41,6 +41,7 @@ SOURCES = {
     "resisc45": Source(photographs.resisc45, 45, 25_200, 6_300),
     "imagenet100": Source(photographs.imagenet100, 100, 129_000, 5_000),
     "cifar100-superclasses": Source(_superclasses, 100, 50_000, 10_000, domains=5),
+    "pacs": Source(photographs.pacs, 28, 7_993, 1_998, domains=4),
     "rotated-digits": Source(_rotated_digits, 40, 1_438, 359, domains=len(domains.ANGLES)),
 }
 _FIVE = ["svhn", "mnist", "cifar10", "notmnist", "fashion-mnist"]
@@ -77,13 +78,16 @@ def read(data: str, by_domain: bool = False) -> tuple[Classes, Classes | None]:
     if data in SOURCES:
         return SOURCES[data].read()
     if not Path(data).exists():
-        raise HidekitError(
-            f"Unknown data {data!r}; choose from: {', '.join(NAMES)}, or an existing folder or zip."
+        raise Absent(
+            f"Unknown data {data!r}; choose from: {', '.join(NAMES)}, "
+            "or an existing folder, zip or .npz."
         )
     return read_domains(Path(data)) if by_domain else _at(Path(data))
 
 
 def _at(path: Path) -> tuple[Classes, Classes | None]:
+    if path.suffix == ".npz":
+        return arrays.read(path)
     if cifar.is_official(path):
         return cifar.read_official(path)
     cub = photographs.cub_folder(path)

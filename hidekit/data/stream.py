@@ -71,9 +71,16 @@ class Stream:
         """Every class at once, as one task."""
         return Task(0, range(len(self.classes)), self.train.images, self.train.labels)
 
-    def seen(self, index: int) -> Split:
-        """The test images of the tasks up to and including `index`."""
-        return self.test.select(self.test.tasks <= index)
+    def seen(self, index: int, share: float = 1) -> Split:
+        """The test images of the tasks up to and including `index`.
+
+        Before the last task, only an evenly spaced `share` of each class, from its first image on.
+        """
+        labels, wanted = self.test.labels, self.test.tasks <= index
+        if index < len(self.task_sizes) - 1:
+            place = (torch.arange(len(labels)) - torch.searchsorted(labels, labels)).double()
+            wanted &= (place * share + 1e-9).floor() > ((place - 1) * share + 1e-9).floor()
+        return self.test.select(wanted)
 
     def check_readable(self) -> None:
         """Decode every image once, so that no bad file stops a run half way."""

@@ -1,24 +1,32 @@
-"""Figures and tables for a paper.
+"""Figures and tables for a paper. They draw data frames and records, and run no model.
 
 A `*_plot` function, like `comparison`, returns a whole figure that carries its data and runs to
-`export`. The functions that take an `ax` draw one panel of a figure of your own.
+`export`, and `finish` makes one of any that seaborn drew. The functions that take an `ax` draw one
+panel of a figure of your own.
 """
 
-from hidekit.figures.accuracy import accuracy_curve, accuracy_frame, accuracy_matrix, comparison
-from hidekit.figures.audit import leakage_plot
-from hidekit.figures.components import confusion_matrix, decomposition_plot
-from hidekit.figures.inspection import inspection_plot
-from hidekit.figures.methods import methods_plot, results_frame
-from hidekit.figures.pools import component_plot, old_prompt_plot, selection_plot
-from hidekit.figures.representations import (
-    attention_plot,
-    cka_lines,
-    cka_plot,
-    embedding_plot,
-    embedding_scatter,
+from hidekit.figures.accuracy import (
+    accuracy_curve,
+    accuracy_frame,
+    accuracy_matrix,
+    comparison,
+    confusion_matrix,
+    methods_plot,
+    results_frame,
 )
+from hidekit.figures.canvas import finish
+from hidekit.figures.inspection import gallery, inspection_plot
+from hidekit.figures.prompts import (
+    attention_plot,
+    component_plot,
+    decomposition_plot,
+    leakage_plot,
+    old_prompt_plot,
+    selection_plot,
+)
+from hidekit.figures.representations import cka_lines, cka_plot, embedding_plot, embedding_scatter
 from hidekit.figures.saving import export
-from hidekit.figures.style import paper_style
+from hidekit.figures.style import palette, paper_style, use_paper_style
 from hidekit.figures.tables import Table
 from hidekit.files import figures_folder as folder
 
@@ -37,12 +45,16 @@ __all__ = [
     "embedding_plot",
     "embedding_scatter",
     "export",
+    "finish",
     "folder",
+    "gallery",
     "inspection_plot",
     "leakage_plot",
     "methods_plot",
     "old_prompt_plot",
+    "palette",
     "paper_style",
     "results_frame",
     "selection_plot",
+    "use_paper_style",
 ]

@@ -1,131 +1,159 @@
-"""Figures of accuracy over a stream of tasks."""
+"""Figures of accuracy: over a stream of tasks, and of methods side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
+import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.ticker import MaxNLocator
 
-from hidekit.figures.canvas import Plot, cell, legend, new_plot
-from hidekit.figures.names import method_title
-from hidekit.figures.style import look, plain
-from hidekit.runs.run import Runs, as_records
-from hidekit.runs.store import Record
+from hidekit import metrics
+from hidekit.errors import HidekitError, check_choice, check_frame
+from hidekit.figures.canvas import Plot, heat_map, new_plot
+from hidekit.figures.style import literal_style, markers, palette
+from hidekit.records import Record, Runs, as_records, config_of, method_title, source_of, title
 
-Groups = Mapping[str, Sequence[Record]]
-"""The records, one per seed, of each named variant."""
-
-
-_ABOVE = {"loc": "outside upper left", "borderpad": 0, "labelspacing": 0.2}
-_PINNED = " (pinned)"
-
-
-def all_records(groups: Mapping[Any, Runs]) -> list[Record]:
-    return [record for runs in groups.values() for record in as_records(runs)]
+METRICS = {
+    "faa": "Final accuracy (%)",
+    "caa": "Cumulative accuracy (%)",
+    "ffm": "Forgetting (points)",
+    "bwt": "Backward transfer (points)",
+    "new_task_accuracy": "New-task accuracy (%)",
+    "task_accuracy": "Task-identity accuracy (%)",
+    "average_accuracy": "APG's average over stages (%)",
+    "last_accuracy": "APG's last stage (%)",
+}
 
 
-def accuracy_frame(groups: Mapping[str, Runs]) -> pd.DataFrame:
-    """One row for each entry of each named variant's accuracy matrices. Tasks count from 1."""
+def _groups(groups: Any) -> Mapping[Any, Any]:
+    if "variant" in getattr(groups, "columns", ()):
+        return {name: rows for name, rows in groups.dropna(subset="run").groupby("variant", sort=False)}
+    if not isinstance(groups, Mapping) or not groups:
+        raise HidekitError('Expected a dict of names and runs, such as {"mine": run, "lda": other}.')
+    return groups
+
+
+def _is_matrix(value: Any) -> bool:
+    first = next(iter(value), None) if isinstance(value, list | tuple) else None
+    return isinstance(first, list | tuple) or any(
+        hasattr(each, "shape") and "run" not in getattr(each, "columns", ()) for each in (value, first)
+    )
+
+
+def accuracy_frame(groups: Any) -> pd.DataFrame:
+    """One row for each entry of each named variant's accuracy matrices. Tasks count from 1.
+
+    A variant is a run, a list of seeds, or an accuracy matrix that other code produced.
+    """
+    matrices = [
+        (name, seed, matrix)
+        for name, own in _groups(groups).items()
+        for seed, matrix in (
+            [(0, metrics.triangle(own))]
+            if _is_matrix(own)
+            else [(record["config"]["seed"], record["accuracy"]) for record in as_records(own)]
+        )
+    ]
     rows = [
-        (name, record["config"]["seed"], stage, task, value)
-        for name, runs in groups.items()
-        for record in as_records(runs)
-        for stage, row in enumerate(record["accuracy"], 1)
+        (name, seed, stage, task, value)
+        for name, seed, matrix in matrices
+        for stage, row in enumerate(matrix, 1)
         for task, value in enumerate(row, 1)
     ]
     return pd.DataFrame(rows, columns=["variant", "seed", "after_task", "task", "accuracy"])
 
 
-def count_axis(axis: Axis) -> None:
-    """Ticks at whole numbers, as many as there is room for."""
-    axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-
-
-def curves(frame: pd.DataFrame, x: str, y: str, ax: Axes) -> dict[str, Artist]:
-    """A line for each `variant`: the mean over `seed`s of `y`, in a band of one deviation."""
-    lines: dict[str, Artist] = {}
-    for name, rows in frame.groupby("variant", sort=False):
-        by_seed = rows.groupby([x, "seed"])[y].mean().groupby(x)
-        mean, spread = by_seed.mean(), by_seed.std().fillna(0)
-        style = look(str(name).removesuffix(_PINNED))
-        dashes = "--" if str(name).endswith(_PINNED) else "-"
-        (lines[str(name)],) = ax.plot(mean.index, mean, dashes, label=plain(name), **style)
-        ax.fill_between(
-            mean.index, mean - spread, mean + spread, color=style["color"], alpha=0.15, lw=0
-        )
-    count_axis(ax.xaxis)
-    return lines
-
-
-def _average_curves(frame: pd.DataFrame, ax: Axes) -> dict[str, Artist]:
-    ax.set(xlabel="Tasks learned", ylabel="Average accuracy (%)")
-    return curves(frame, "after_task", "accuracy", ax)
-
-
 def accuracy_curve(frame: pd.DataFrame, ax: Axes) -> None:
-    """Average accuracy after each task, from an `accuracy_frame`."""
-    legend(ax, _average_curves(frame, ax))
-
-
-def heat_map(table: pd.DataFrame, ax: Axes, most: float = 100) -> None:
-    """`table`, whose rows and columns count from 1, shaded from 0 to `most` per cent."""
-    values = table.to_numpy(dtype=float)
-    rows, columns = values.shape
-    edges = np.arange(columns + 1) + 0.5, np.arange(rows + 1) + 0.5
-    mesh = ax.pcolormesh(*edges, values, cmap="cividis", vmin=0, vmax=most)
-    ax.invert_yaxis()
-    count_axis(ax.xaxis)
-    count_axis(ax.yaxis)
-    if max(rows, columns) > 12:
-        ax.figure.colorbar(mesh, ax=ax)
-        return
-    for row, column in np.argwhere(np.isfinite(values)):
-        value = values[row, column]
-        ink = "black" if value > 0.55 * most else "white"
-        cell(ax, column + 1, row + 1, f"{value:.0f}", 5.5, color=ink, ha="center")
+    """Average accuracy after each task, from an `accuracy_frame`, in a band of seeds' deviation."""
+    check_frame("accuracy_frame", frame, "variant", "seed", "after_task", "accuracy")
+    means = frame.groupby(["variant", "seed", "after_task"], sort=False)["accuracy"].mean().reset_index()
+    looks = {"palette": palette(frame["variant"]), "markers": markers(frame["variant"])}
+    with literal_style():
+        sns.lineplot(
+            means, x="after_task", y="accuracy", hue="variant", style="variant",
+            dashes=False, errorbar="sd", ax=ax, **looks,
+        )  # fmt: skip
+    ax.set(xlabel="Tasks learned", ylabel="Average accuracy (%)")
 
 
 def accuracy_matrix(frame: pd.DataFrame, ax: Axes) -> None:
     """Each task's accuracy after each task, from one variant's `accuracy_frame`."""
-    table = frame.pivot_table(index="after_task", columns="task", values="accuracy")
-    heat_map(table.reindex(range(1, frame["after_task"].max() + 1)), ax)
+    check_frame("accuracy_frame", frame, "after_task", "task", "accuracy")
+    heat_map(frame.pivot_table(index="after_task", columns="task", values="accuracy"), ax)
     ax.set(xlabel="Accuracy on task (%)", ylabel="Tasks learned")
+
+
+def confusion_matrix(counts: pd.DataFrame, ax: Axes) -> None:
+    """`probes.task_confusion`, with each row in per cent."""
+    heat_map(100 * counts.div(counts.sum(axis=1), axis=0), ax)
+    ax.set(xlabel="Inferred task (% of row)", ylabel="True task")
 
 
 def overview(record: Record, pinned: Record | None = None) -> Plot:
     """One run's curve and matrix. The curve also shows `pinned`, if it is given."""
-    name = method_title(record["config"])
-    groups = {name: [record]}
-    if pinned:
-        name, other = _tell_apart(record["config"], pinned["config"])
-        groups = {name: [record], other + _PINNED: [pinned]}
-    frame = accuracy_frame(groups)
-    with new_plot(frame, all_records(groups), 2.4, 2) as (plot, (left, right)):
-        legend(plot, _average_curves(frame, left), **_ABOVE)
-        accuracy_matrix(frame[frame["variant"] == name], right)
+    records = [record, pinned] if pinned else [record]
+    names = _tell_apart(records)
+    frame = accuracy_frame(dict(zip([names[0], names[-1] + " (pinned)"], records, strict=False)))
+    with new_plot(frame, records, 2.4, 2) as (plot, (left, right)):
+        accuracy_curve(frame, left)
+        accuracy_matrix(frame[frame["variant"] == names[0]], right)
     return plot
 
 
-def _tell_apart(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
-    """Both variants' names, with the differences that those leave out."""
-    details = {"statistics": "{}", "backbone": "{}", "seed": "seed {}"}
-    if one["cr_weight"] and other["cr_weight"]:
-        details["cr_weight"] = "λ={}"
-    keys = [key for key in details if one[key] != other[key]]
+def _tell_apart(records: list[Record]) -> list[str]:
+    """Their names, with the settings that differ if those are the same."""
+    configs = [config_of(record) for record in records]
+    names, (one, *_, other) = [*map(method_title, configs)], map(asdict, configs * 2)
+    keys = [key for key in one if one[key] != other[key]][:3] if names[0] == names[-1] else []
     return [
-        ", ".join([method_title(c), *(details[k].format(PurePath(str(c[k])).name) for k in keys)])
-        for c in (one, other)
+        ", ".join([name, *(f"{key}={PurePath(str(getattr(c, key))).name}" for key in keys)])
+        for name, c in zip(names, configs, strict=True)
     ]
 
 
-def comparison(groups: Mapping[str, Runs]) -> Plot:
-    """The accuracy curves of named variants, each a run or a list of runs with different seeds."""
-    frame = accuracy_frame(groups)
-    with new_plot(frame, all_records(groups), 2.6) as (plot, ax):
-        legend(plot, _average_curves(frame, ax), ncols=2, **_ABOVE)
+def comparison(groups: Any) -> Plot:
+    """The accuracy curves of named variants: each a run, a list of seeds or an accuracy matrix."""
+    runs = [r for own in _groups(groups).values() if not _is_matrix(own) for r in as_records(own)]
+    with new_plot(frame := accuracy_frame(groups), runs, 2.6) as (plot, (ax,)):
+        accuracy_curve(frame, ax)
     return plot
+
+
+def results_frame(runs: Runs) -> pd.DataFrame:
+    """One row for each run: its `data`, `backbone`, `method`, `seed`, metrics and `source`."""
+    rows, records = [], as_records(runs)
+    versions = [name.partition("@")[0] for name in {r["config"]["method"] for r in records}]
+    for record in records:
+        config = config_of(record)
+        name, short = method_title(config), config.method.partition("@")[0]
+        if versions.count(short) > 1:  # Two versions of a user's method.
+            name = name.replace(short, config.method, 1)
+        place = title(config.data), title(config.backbone)
+        rows.append([*place, name, config.seed, *map(record.get, METRICS), source_of(record)])
+    return pd.DataFrame(rows, columns=["data", "backbone", "method", "seed", *METRICS, "source"])
+
+
+def methods_plot(runs: Runs, metric: str = "faa") -> Plot:
+    """A row for each method, with a bar for each backbone and data set."""
+    check_choice("metric", metric, METRICS)
+    check_frame("results_frame", frame := results_frame(runs))
+    place = (frame["data"] + ", ") * (frame["data"].nunique() > 1) + frame["backbone"]
+    several = place.nunique() > 1
+    hue = place if several else frame["method"]
+    height = 1 + frame["method"].nunique() * (0.08 + 0.11 * place.nunique())
+    with new_plot(frame, runs, height) as (plot, (ax,)):
+        sns.barplot(
+            frame, x=metric, y="method", hue=hue, palette=palette(hue, in_order=several),
+            errorbar="sd", err_kws={"lw": 0.6}, saturation=1, legend=several, ax=ax,
+        )  # fmt: skip
+        label_bars(ax)
+        ax.set(xlabel=METRICS[metric], ylabel="")
+    return plot
+
+
+def label_bars(ax: Axes) -> None:
+    for bars in ax.containers:
+        ax.bar_label(bars, fmt="%.1f", padding=6, size=6)  # type: ignore[arg-type]
+    ax.margins(x=0.16)

@@ -2,63 +2,79 @@
 
 import base64
 import io
+import json
+import copy
+from typing import Any
 from pathlib import Path
 
 import pandas as pd
 from fontTools import subset
 from fontTools.ttLib import TTFont
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.font_manager import findfont, get_font
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from hidekit.figures import text
-from hidekit.figures.style import paper_style, width
+from hidekit import files
+from hidekit.errors import HidekitError
+from hidekit.figures.canvas import Plot
+from hidekit.figures.style import styled, width
 from hidekit.figures.tables import Table
-from hidekit.files import write_atomically
-from hidekit.runs.run import Runs, as_records
+from hidekit.records import Runs, as_records, portable
 
 _SUFFIXES = (".pdf", ".svg", ".png", ".tex", ".md", ".csv")
+_BULKY = ("probes", "losses", "correct", "routed")
 
 
 def export(
-    item: Figure | Table,
+    item: Any,
     path: str | Path,
     *,
     venue: str = "neurips",
     full_width: bool = False,
     data: pd.DataFrame | None = None,
     runs: Runs = (),
+    footer: bool = True,
+    maths: bool = False,
 ) -> list[Path]:
-    """Write a figure as PDF, SVG and PNG at `venue`'s column width, or a table as LaTeX and
-    Markdown; and beside it, its data as CSV and its records as JSON. Returns the files.
+    """Write a figure or a seaborn grid as PDF, SVG and PNG at `venue`'s column width, or a table as
+    LaTeX and Markdown; and beside it, its data as CSV and its records as JSON. Returns the files.
 
-    hidekit's figures carry their `data` and `runs`; give them for a figure of your own.
+    hidekit's figures carry their `data` and `runs`; give them for a figure of your own. With
+    `maths`, text between dollar signs in names is a formula.
     """
+    inches = width(venue, full_width)
     if isinstance(item, Table):
-        contents = {".tex": item.latex().encode(), ".md": item.markdown().encode()}
+        contents = {".tex": item.latex(inches, maths).encode(), ".md": item.markdown().encode()}
+    elif isinstance(figure := getattr(item, "figure", None), Figure):
+        contents = _render(figure, inches, footer, maths)
     else:
-        contents = _render(item, width(venue, full_width))
+        raise HidekitError(f"Expected a figure or a figures.Table, not a {type(item).__name__}.")
     data = getattr(item, "data", None) if data is None else data
     if data is not None:
-        contents[".csv"] = text.csv(data)
+        contents[".csv"] = files.csv(data.drop(columns="run") if "run" in data else data)
     if records := as_records(runs) or getattr(item, "records", None):
-        contents[".records.json"] = text.records_json(records)
+        brief = ({k: v for k, v in portable(r).items() if k not in _BULKY} for r in records)
+        lines = ",\n".join(dict.fromkeys(json.dumps(record | {"probes": {}}) for record in brief))
+        contents[".records.json"] = f"[\n{lines}\n]\n".encode()
 
     path = Path(path).expanduser()
     stem = path.stem if path.suffix in _SUFFIXES else path.name
     for suffix, content in contents.items():
-        write_atomically(path.with_name(stem + suffix), content)
+        files.write_atomically(path.with_name(stem + suffix), content)
     return [path.with_name(stem + suffix) for suffix in contents]
 
 
-def _render(figure: Figure, inches: float) -> dict[str, bytes]:
+def _render(shown: Figure, inches: float, footer: bool, maths: bool) -> dict[str, bytes]:
+    figure, contents = copy.deepcopy(shown) if isinstance(shown, Plot) else shown, {}
     size, engine = figure.get_size_inches(), figure.get_layout_engine()
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
-    contents = {}
-    with paper_style():
+    with styled({}):
         try:
-            if engine is None and not figure.findobj(lambda a: hasattr(a, "_colorbar")):
+            if isinstance(figure, Plot):
+                _arrange(figure, inches, footer, maths)
+            elif engine is None and not figure.findobj(lambda a: hasattr(a, "_colorbar")):
                 figure.set_layout_engine("constrained")
             box = _fit(figure, inches)
             for kind, metadata in undated.items():
@@ -71,6 +87,16 @@ def _render(figure: Figure, inches: float) -> dict[str, bytes]:
             if engine is None:
                 figure.set_layout_engine("none")
     return contents
+
+
+def _arrange(plot: Plot, inches: float, footer: bool, maths: bool) -> None:
+    FigureCanvasAgg(plot)
+    with styled({"text.parse_math": maths}):
+        plot.fit(inches)
+    for text in plot.findobj(Text):
+        text.set_parse_math(text.get_parse_math() or maths)
+        if text.get_gid() == "footer" and not footer:
+            text.set_text("")
 
 
 def _fit(figure: Figure, inches: float) -> Bbox:
@@ -93,8 +119,10 @@ def _fit(figure: Figure, inches: float) -> Bbox:
 def _embed_fonts(svg: bytes, figure: Figure) -> bytes:
     """Add the glyphs in use as TrueType, so that text stays text and needs no installed font."""
     characters, faces = "".join(set(svg.decode())), []
-    for file in sorted({findfont(t.get_fontproperties()) for t in figure.findobj(Text)}):
-        font, content = TTFont(file, recalcTimestamp=False, fontNumber=0), io.BytesIO()
+    looks = {(f, t.get_style(), t.get_weight()) for t in figure.findobj(Text) for f in t.get_fontfamily()}
+    for file in sorted({findfont(FontProperties([f], style=s, weight=w)) for f, s, w in looks}):
+        face = getattr(file, "face_index", 0)  # Of a collection, as CJK fonts often are.
+        font, content = TTFont(file, recalcTimestamp=False, fontNumber=face), io.BytesIO()
         subsetter = subset.Subsetter(subset.Options(hinting=False, drop_tables=["FFTM", "MATH"]))
         subsetter.populate(text=characters)
         subsetter.subset(font)

@@ -1,16 +1,19 @@
-"""Print sizes, colours, and text that stays text."""
+"""Print sizes and colours. The font is whichever matplotlib is set to."""
 
+import colorsys
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import matplotlib
+from matplotlib.colors import to_hex
 from matplotlib.rcsetup import cycler
 
 from hidekit.errors import check_choice
-from hidekit.figures.names import TITLES
+from hidekit.methods import METHODS
 
 VENUES = {  # Inches: one column, and the full width of the text.
     "neurips": (5.5, 5.5),
@@ -27,25 +30,8 @@ PALETTE = (
     *("#000000", "#882255", "#999933", "#332288"),
 )
 MARKERS = "os^Dv<>PX*"
-_SLOTS = {
-    **{
-        "hide": 0,
-        "hide-prompt": 0,
-        "wtp+tii+tap+cr": 0,
-        "tii": 0,
-        "naive": 1,
-        "keys": 1,
-        "wtp+tii+tap": 2,
-    },
-    **{"wtp": 3, "wtp+tap": 4, "wtp+tii": 5},
-    **{"wtp+cr": 6, "wtp+tap+cr": 14, "wtp+tii+cr": 13},
-    **{"ncm": 7, "lda": 8, "ranpac-frozen": 9},
-    **{"l2p": 11, "dualprompt": 12, "sprompt": 25, "sprompt++": 23, "coda": 24},
-    **{"ranpac": 19, "slca": 15, "finetune": 17, "joint": 16, "apg": 28},
-}
-_SLOTS |= {TITLES[name].lower(): slot for name, slot in _SLOTS.items() if name in TITLES}
+_OF_METHODS = {name: method.colour for method in METHODS.values() for name in (method.name, method.title)}
 _RC: dict[Any, Any] = {
-    "font.family": "DejaVu Sans",
     "font.size": 8,
     "axes.titlesize": 8,
     "xtick.labelsize": 7,
@@ -53,12 +39,11 @@ _RC: dict[Any, Any] = {
     "legend.fontsize": 7,
     "legend.frameon": False,
     "lines.linewidth": 1.2,
-    "lines.markersize": 3,
+    "lines.markersize": 4,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": cycler(color=PALETTE),
-    "figure.constrained_layout.use": True,
     "savefig.bbox": None,
     "pdf.fonttype": 42,
     "svg.fonttype": "none",
@@ -67,10 +52,25 @@ _RC: dict[Any, Any] = {
 _drawing = threading.RLock()  # rcParams are global, and widgets draw from threads.
 
 
+def use_paper_style() -> None:
+    """From now on, draw at print size and in hidekit's colours."""
+    with _drawing:
+        matplotlib.rcParams.update(_RC)
+
+
+def paper_style() -> Any:
+    """The same within a `with` block, and with constrained layout."""
+    return styled({"figure.constrained_layout.use": True})
+
+
+def literal_style() -> Any:
+    """For hidekit's own drawing, in which a name such as `$x$` is no formula."""
+    return styled({"text.parse_math": False})
+
+
 @contextmanager
-def paper_style() -> Iterator[None]:
-    """Draw at print size, in hidekit's fonts and colours."""
-    with _drawing, matplotlib.rc_context(_RC):
+def styled(changes: dict[Any, Any]) -> Iterator[None]:
+    with _drawing, matplotlib.rc_context(_RC | changes):
         yield
 
 
@@ -79,18 +79,21 @@ def width(venue: str, full_width: bool = False) -> float:
     return VENUES[venue][full_width]
 
 
-def look(name: str) -> dict[str, Any]:
-    """The colour and marker of a method or variant: the same in every figure."""
-    name = name.lower()
-    return nth_look(_SLOTS.get(name, zlib.crc32(name.encode()) % len(PALETTE) ** 2))
+def palette(names: Iterable[Any], *, in_order: bool = False) -> dict[Any, str]:
+    """A different colour for each name. A name keeps its own from figure to figure, if it is free.
+
+    Classes take theirs `in_order`, so give all of a run's, whichever of them are drawn.
+    """
+    wanted = list(dict.fromkeys(names))
+    colours = {name: _OF_METHODS[name] for name in wanted if name in _OF_METHODS and not in_order}
+    colours = {name: colour for colour, name in {v: k for k, v in colours.items()}.items()}
+    hues = (to_hex(colorsys.hls_to_rgb(0.618 * n % 1, (0.35, 0.5, 0.65)[n % 3], 0.7)) for n in count())
+    for name in (name for name in wanted if name not in colours):
+        slot = 0 if in_order else zlib.crc32(str(name).encode()) % len(PALETTE)
+        free = (c for c in PALETTE[slot:] + PALETTE[:slot] if c not in colours.values())
+        colours[name] = next(free, None) or next(hues)
+    return {name: colours[name] for name in wanted}
 
 
-def nth_look(index: int) -> dict[str, Any]:
-    """A hundred different pairs of colour and marker."""
-    turn, slot = divmod(index, len(PALETTE))
-    return {"color": PALETTE[slot], "marker": MARKERS[(slot + turn) % len(MARKERS)]}
-
-
-def plain(text: object) -> str:
-    """A name that matplotlib will not read as mathematics."""
-    return str(text).replace("$", r"\$")
+def markers(names: Iterable[Any]) -> dict[Any, str]:
+    return {name: MARKERS[index % len(MARKERS)] for index, name in enumerate(dict.fromkeys(names))}

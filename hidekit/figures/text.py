@@ -1,13 +1,15 @@
-"""Names such as `a_b & 50% $x$` or `=1+1` written so that each format shows them as text."""
+"""Names such as `a_b & 50% $x$` or `α` written so that each format shows them as text."""
 
-import json
 import re
-from collections.abc import Sequence
 
-import pandas as pd
-
-from hidekit.runs.store import Record, portable
-
+_GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma
+sigma tau upsilon phi chi psi omega""".split()  # noqa: SIM905
+_CAPITALS = r"""A B \Gamma \Delta E Z H \Theta I K \Lambda M N \Xi O \Pi P - \Sigma T \Upsilon \Phi X
+\Psi \Omega""".split()  # noqa: SIM905
+_MATHS = {chr(0x3B1 + i): "\\" * (name != "o") + name for i, name in enumerate(_GREEK)}
+_MATHS |= {chr(0x391 + i): rf"\mathrm{{{name}}}" for i, name in enumerate(_CAPITALS)}
+_MATHS |= {"±": r"\pm", "·": r"\cdot", "×": r"\times", "−": "-", "→": r"\to", "∞": r"\infty"}
+_MATHS |= {"≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "↑": r"\uparrow", "↓": r"\downarrow"}
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -18,33 +20,23 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",  # After \\ or \midrule, a bracket or a star would be read as an argument.
     "*": "{*}",
     "\n": " ",
-    "±": r"$\pm$",
-    "λ": r"$\lambda$",
-    "·": r"$\cdot$",
     "–": "--",
 }
+_LATEX |= {character: f"${command}$" for character, command in _MATHS.items()}
 
 
-def latex(text: object) -> str:
-    return str(text).translate(str.maketrans(_LATEX))
+def latex(text: object, maths: bool = False) -> str:
+    """With `maths`, whatever stands between dollar signs is left as it is."""
+    parts = re.split(r"(\$[^$]+\$)", str(text)) if maths else [str(text)]
+    return "".join(p if i % 2 else p.translate(str.maketrans(_LATEX)) for i, p in enumerate(parts))
 
 
 def markdown(text: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", str(text)).replace("\n", " ")
 
 
-def csv(frame: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def inert(cell: object) -> object:
-        formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{cell}" if formula else cell
-
-    safe = frame.map(inert).rename(columns=inert)
-    return safe.to_csv(index=False, lineterminator="\n", float_format="%.6g").encode()
-
-
-def records_json(records: Sequence[Record]) -> bytes:
-    """One record a line, without the probes' arrays: the CSV holds those that were drawn."""
-    lines = dict.fromkeys(json.dumps(portable(record) | {"probes": {}}) for record in records)
-    return ("[\n" + ",\n".join(lines) + "\n]\n").encode()
+def markdown_table(rows: list[list[str]], labels: int, note: str) -> str:
+    """The first row is the head, and the first `labels` columns stand to the left."""
+    rule = [":--" if column < labels else "--:" for column in range(len(rows[0]))]
+    lines = [f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:])]
+    return "\n".join([*lines, "", markdown(note)]).rstrip() + "\n"

@@ -4,18 +4,38 @@ Each prompted block has components: a prefix P, a key K and an attention vector 
 is Σ cos(q ⊙ A, K) · P. A task adds its own components and leaves the earlier ones fixed.
 """
 
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hidekit.data.stream import Task
-from hidekit.methods.base import State
+from hidekit.errors import HidekitError
+from hidekit.methods.base import Config
+from hidekit.methods.hide.wtp import Prefix
 from hidekit.methods.pool import Instruction, Pool
+from hidekit.settings import UpTo, Weight
+from hidekit.tensors import State
 
 _PARTS = ("prompts", "keys", "attention")  # Each is [components, blocks, size].
 
 
 class Coda(Pool):
+    name, title, colour = "coda", "CODA-Prompt", "#56B4E9"
+    capabilities = ("components",)
+    without_settings = ("prompt_scale",)
+
+    class Settings(Prefix):
+        pool_size: Annotated[int, UpTo(10_000)] = 100
+        orthogonality: Weight = 0.0
+
+    recipes = {
+        "": {"prompt_length": 4},
+        "small": {"lr": 0.003},
+        "published": {"lr": 0.001, "head_lr": 0.001, "schedule": "quarter-cosine"},
+    }
+
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
         config = self.config
         each = config.pool_size // config.tasks
@@ -32,9 +52,9 @@ class Coda(Pool):
         mixed = torch.einsum("imb,mbs->ibs", self.select(pool, queries), pool["prompts"])
         prefix = mixed.unflatten(2, (2, self.config.prompt_length, -1))
         if not (training and self.config.orthogonality):
-            return Instruction(prefix)
+            return Instruction(prefix, None, {})
         overlaps = sum(overlap(pool[name]) for name in _PARTS)
-        return Instruction(prefix, penalty=self.config.orthogonality * overlaps)
+        return Instruction(prefix, None, {"orthogonality": self.config.orthogonality * overlaps})
 
     def select(self, pool: State, queries: Tensor) -> Tensor:
         """cos(q ⊙ A, K) as [images, components, blocks], without forming every q ⊙ A."""
@@ -42,6 +62,17 @@ class Coda(Pool):
         products = torch.einsum("id,mbd->imb", queries, attention * keys)
         squares = torch.einsum("id,mbd->imb", queries.square(), attention.square())
         return products * squares.clamp(min=1e-24).rsqrt()
+
+    def learned_prompts(self) -> Tensor:
+        return self.kept["prompts"].unflatten(2, (2, self.config.prompt_length, -1))
+
+    @classmethod
+    def check_settings(cls, config: Config) -> None:
+        super().check_settings(config)
+        if config.pool_size < config.tasks:
+            raise HidekitError(
+                f"pool_size={config.pool_size} leaves no component for each of {config.tasks} tasks."
+            )
 
 
 def orthonormal(new: Tensor, old: Tensor) -> Tensor:

@@ -12,17 +12,45 @@ from torch import Tensor
 
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.methods.base import Prediction, State
-from hidekit.methods.pool import Instruction, Pool, cosines, uniform
+from hidekit.errors import HidekitError
+from hidekit.methods.base import Config, Prediction
+from hidekit.methods.heads import cosines, uniform
+from hidekit.methods.hide.wtp import Prefix
+from hidekit.methods.pool import Instruction, Pool
+from hidekit.methods.trainer import RELEASED
+from hidekit.settings import CountOrZero, Rows, Weight
+from hidekit.tensors import State
 
 
 class DualPrompt(Pool):
+    name, title, colour = "dualprompt", "DualPrompt", "#009E73"
+    capabilities = ("selection",)
+
+    class Settings(Prefix):
+        shared_length: Rows = 5
+        shared_blocks: CountOrZero = 2
+        key_weight: Weight = 1.0
+
+    recipes = {
+        "prompt_blocks=1|2": {"shared_blocks": lambda so_far: so_far["prompt_blocks"] - 1},
+        "small": {"lr": 0.1},
+        "published": {"prompt_length": 20},
+        "published data=five-datasets": {"key_weight": 0.5},
+        "recipe=released": RELEASED,
+        "recipe=released data=five-datasets": {"prompt_length": 40, "shared_length": 10},
+    }
+
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
-        config = self.config
+        config, shared = self.config, self.config.shared_blocks
         if task.index == 0:
-            shared, own = config.shared_blocks, config.prompt_blocks - config.shared_blocks
-            self.kept["general"] = uniform(1, shared, 2, config.shared_length, width, random=random)
-            self.kept["experts"] = uniform(1, own, 2, config.prompt_length, width, random=random)
+            general = uniform(1, shared, 2, config.shared_length, width, random=random)
+            own = uniform(
+                1, config.prompt_blocks - shared, 2, config.prompt_length, width, random=random
+            )
+            self.kept |= {
+                "general": config.prompt_scale * general,
+                "experts": config.prompt_scale * own,
+            }
         else:
             self.append("experts", self.kept["experts"][-1:])
         self.append("keys", uniform(1, width, random=random))
@@ -32,10 +60,22 @@ class DualPrompt(Pool):
         scores = cosines(queries, pool["keys"])
         expert = pool["experts"][-1:] if training else pool["experts"][scores.argmax(1)]
         pull = -self.config.key_weight * scores[:, -1].mean()
-        return Instruction([*pool["general"].unbind(1), *expert.unbind(1)], penalty=pull)
+        return Instruction([*pool["general"].unbind(1), *expert.unbind(1)], None, {"keys": pull})
 
     def select(self, pool: State, queries: Tensor) -> Tensor:
         return F.one_hot(cosines(queries, pool["keys"]).argmax(1), len(pool["keys"])).float()
 
-    def predict(self, images: Sequence[Image], true_tasks: Tensor | None = None) -> Prediction:
-        return Prediction(self.score(self.features(images)), self.selection(images).argmax(1))
+    def prediction(self, images: Sequence[Image], true_tasks: Tensor | None = None) -> Prediction:
+        return super().prediction(images)._replace(tasks=self.selection(images).argmax(1))
+
+    def learned_prompts(self) -> Tensor:
+        return self.kept["experts"]
+
+    @classmethod
+    def check_settings(cls, config: Config) -> None:
+        super().check_settings(config)
+        if config.shared_blocks >= config.prompt_blocks:
+            raise HidekitError(
+                f"shared_blocks={config.shared_blocks} leaves none of prompt_blocks="
+                f"{config.prompt_blocks} for the tasks' own prompts."
+            )

@@ -1,27 +1,115 @@
-"""RanPAC (McDonnell et al., 2023, arXiv:2307.02251) with first-session adaptation.
+"""RanPAC (McDonnell et al., 2023, arXiv:2307.02251): ridge regression on ReLU(fW), W random.
 
-An adapter beside each block's MLP trains on the first task alone. After that the features are
-fixed, and `RandomProjection` does the rest.
+With first-session adaptation, an adapter beside each block's MLP trains on the first task alone.
 """
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit import progress
 from hidekit.bank import fingerprint
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.hardware import generator, on_device
-from hidekit.methods.base import State
-from hidekit.methods.frozen import RandomProjection
-from hidekit.methods.pool import cosines, uniform
-from hidekit.methods.trainer import Batch, Optimiser, dropout, step_cost, train
+from hidekit.hardware import generator, send
+from hidekit.methods.base import Config, Load, Method
+from hidekit.methods.frozen import Frozen
+from hidekit.methods.heads import cosines, uniform
+from hidekit.methods.optimiser import Choice, Optimiser, Terms
+from hidekit.methods.trainer import Batch, dropout, passes_in_training
+from hidekit.settings import UpTo
+from hidekit.tensors import State
 
 _BOTTLENECK, _SCALE, _DROPOUT = 64, 0.1, 0.1
-_ADAPTERS = ("down", "down_bias", "up", "up_bias")  # Each has a row for every block.
+ADAPTERS = ("down", "down_bias", "up", "up_bias")  # Each has a row for every block.
+
+
+class RandomProjection(Frozen):
+    """The Gram matrix is kept as a factor R with RᵀR = HᵀH.
+
+    R has no more rows than there are images or dimensions, and no matrix here is larger than that.
+    """
+
+    name, title, colour = "ranpac-frozen", "RanPAC, frozen", "#332288"
+    settled = ("projection",)
+
+    class ReadoutSettings:
+        projection: Annotated[int, UpTo(50_000)] = 10_000
+
+    def learn(self, task: Task) -> None:
+        features, size, seed = self.features(task.images), self.config.projection, self.config.seed
+        if task.index == 0:
+            random = generator(seed, "projection")
+            self.kept["projection"] = torch.randn(features.shape[1], size, generator=random)
+        onehot = F.one_hot(task.labels - task.classes.start).double()
+        order = torch.randperm(len(onehot), generator=generator(seed, "ridge", task.index))
+        held, fit = (
+            self._rotated(features[rows], onehot[rows])
+            for rows in order.tensor_split([len(order) // 5])
+        )
+        ridge = choose_ridge(fit, held, size)
+        self.append("ridges", torch.tensor([ridge], dtype=torch.float64))
+        rows = torch.cat([held, fit])
+        del held, fit
+        targets = self.append("targets", rows[:, size:].T @ rows[:, :size])  # Cᵀ
+        # Rotating a task's rows keeps HᵀH and leaves no single image's features behind.
+        factor = self.append("factor", triangle(rows[:, :size]))
+        factor = self.kept["factor"] = triangle(factor) if len(factor) > size else factor
+        self.kept["weight"] = solve_ridge(factor, targets.T, ridge).T
+        progress.advance(f"ridge regression of task {task.index + 1}", 0)
+
+    def score(self, features: Tensor) -> Tensor:
+        scores = [self._project(rows) @ self.kept["weight"].T for rows in features.split(1024)]
+        return torch.cat(scores).float()
+
+    def _project(self, features: Tensor) -> Tensor:
+        return (features.double() @ self.kept["projection"].double()).relu()
+
+    def _rotated(self, features: Tensor, onehot: Tensor) -> Tensor:
+        """[H Y], rotated into as few rows as it has columns. Every squared error stays the same."""
+        size = self.config.projection
+        rows = onehot.new_zeros(0, size + onehot.shape[1])
+        for some, labels in zip(features.split(size), onehot.split(size), strict=True):
+            rows = torch.cat([rows, torch.cat([self._project(some), labels], dim=1)])
+            rows = triangle(rows) if len(rows) > rows.shape[1] else rows
+        return rows
+
+
+def triangle(rows: Tensor) -> Tensor:
+    return torch.linalg.qr(rows, mode="r").R
+
+
+def solve_ridge(factor: Tensor, targets: Tensor, ridge: float) -> Tensor:
+    """(RᵀR + λI)⁻¹C for C in the row space of R, through the smaller matrix RRᵀ."""
+    gram = factor @ factor.T
+    # Repeated images make RRᵀ singular; this floor is of the size of its rounding error.
+    floor = float(gram.trace()) * 1e-14 + 1e-12
+    solved = factor @ targets
+    for added in (floor, max(ridge, floor)):  # C = Rᵀa, then (RᵀR + λI)⁻¹Rᵀa = Rᵀ(RRᵀ + λI)⁻¹a.
+        shifted = gram.clone()
+        shifted.diagonal().add_(added)
+        solved = torch.cholesky_solve(solved, torch.linalg.cholesky(shifted))
+    return factor.T @ solved
+
+
+def choose_ridge(fit: Tensor, held: Tensor, size: int) -> float:
+    """The decade from 1e-8 to 1e8 with the least squared error on a held-out fifth of one task."""
+    if not len(held):
+        return 1.0
+    hidden = fit[:size, :size]  # Any further rows of a triangle are zero here.
+    values, vectors = torch.linalg.eigh(hidden @ hidden.T)
+    left, right = held[:, :size] @ hidden.T @ vectors, vectors.T @ fit[:size, size:]
+    errors = {
+        ridge: float(
+            (left @ (right / (values.clamp(min=0) + ridge)[:, None]) - held[:, size:]).norm()
+        )
+        for ridge in (10.0**power for power in range(-8, 9))
+    }
+    return min(errors, key=errors.__getitem__)
 
 
 def adapt(
@@ -35,42 +123,57 @@ def adapt(
     return y.float() + _SCALE * F.linear(hidden, adapters["up"][block], adapters["up_bias"][block])
 
 
+def train_adapters(method: Method, task: Task, *purpose: object) -> State:
+    """New adapters, trained under a cosine head with a learned scale, which is then thrown away."""
+    config, backbone, purpose = method.config, method.backbone, (method.config.seed, *purpose)
+    depth, width, random = backbone.depth, backbone.width, generator(*purpose)
+    start = {
+        "down": uniform(depth, _BOTTLENECK, width, random=random) / width**0.5,
+        "down_bias": torch.zeros(depth, _BOTTLENECK),
+        "up": torch.zeros(depth, width, _BOTTLENECK),
+        "up_bias": torch.zeros(depth, width),
+        "head": uniform(len(task.classes), width, random=random) / width**0.5,
+        "scale": torch.ones(()),
+    }
+    own = {name: tensor.to(backbone.device).requires_grad_() for name, tensor in start.items()}
+    adapter = partial(adapt, own, method.training_log.generator(*purpose, device=backbone.device))
+
+    def loss(batch: Batch) -> Terms:
+        features = backbone(batch.pixels, edit=adapter, tokens=batch.tokens)
+        logits = own["scale"] * cosines(features, own["head"])
+        return {"cross-entropy": F.cross_entropy(logits, batch.labels)}
+
+    adapters, head = [own[name] for name in ADAPTERS], [own["head"], own["scale"]]
+    groups = [(adapters, config.lr), (head, config.head_lr)]
+    optimiser = Optimiser(groups, method.bank.precision, config.optimiser, clip=config.clip)
+    method.minimise(task, loss, optimiser, phase="adapters")
+    return {name: own[name].detach().cpu() for name in ADAPTERS}
+
+
+def adapted(method: Method, images: Sequence[Image], adapters: State) -> Tensor:
+    bank = method.bank
+    adapter = partial(adapt, {k: send(v, bank.device) for k, v in adapters.items()}, None)
+    return bank.fixed(images, fingerprint(adapters), lambda x: bank.backbone(x, edit=adapter))
+
+
 class RanPAC(RandomProjection):
+    name, title, colour = "ranpac", "RanPAC", "#882255"
+    trains = True
+    Settings = Choice
+    recipes = {
+        "small": {"optimiser": "adam", "lr": 0.001, "head_lr": 0.01},
+        "published": {"lr": 0.01, "head_lr": 0.01, "schedule": "cosine", "batch_size": 48}
+        | {"epochs": 20},
+    }
+
     def learn(self, task: Task) -> None:
         if task.index == 0:
-            self.kept |= self._first_session(task)
+            self.kept |= train_adapters(self, task, "adapters")
         super().learn(task)
 
     def features(self, images: Sequence[Image]) -> Tensor:
-        bank, adapters = self.bank, {name: self.kept[name] for name in _ADAPTERS}
-        adapter = partial(adapt, {k: v.to(bank.device) for k, v in adapters.items()}, None)
-        return bank.fixed(images, fingerprint(adapters), lambda x: bank.backbone(x, edit=adapter))
+        return adapted(self, images, {name: self.kept[name] for name in ADAPTERS})
 
-    def work(self, task: Task, test_images: Sequence[Image]) -> float:
-        training = 0 if task.index else step_cost(self.config) * self.config.epochs
-        return len(task.images) * (1 + training) + len(test_images)
-
-    def _first_session(self, task: Task) -> State:
-        config, bank, backbone = self.config, self.bank, self.bank.backbone
-        depth, width, random = backbone.depth, backbone.width, generator(config.seed, "adapters")
-        start = {
-            "down": uniform(depth, _BOTTLENECK, width, random=random) / width**0.5,
-            "down_bias": torch.zeros(depth, _BOTTLENECK),
-            "up": torch.zeros(depth, width, _BOTTLENECK),
-            "up_bias": torch.zeros(depth, width),
-            # A cosine head with a learned scale, which is thrown away afterwards.
-            "head": uniform(len(task.classes), width, random=random) / width**0.5,
-            "scale": torch.ones(()),
-        }
-        own = {name: tensor.to(bank.device).requires_grad_() for name, tensor in start.items()}
-        adapter = partial(adapt, own, on_device(random, bank.device))
-
-        def loss(batch: Batch) -> Tensor:
-            features = backbone(batch.pixels, edit=adapter, tokens=batch.tokens)
-            return F.cross_entropy(own["scale"] * cosines(features, own["head"]), batch.labels)
-
-        adapters, head = [own[name] for name in _ADAPTERS], [own["head"], own["scale"]]
-        groups = [(adapters, config.lr), (head, config.head_lr)]
-        optimiser = Optimiser(groups, bank.precision, config.optimiser)
-        train(task, loss, optimiser, config, backbone, "adapters")
-        return {name: own[name].detach().cpu() for name in _ADAPTERS}
+    @classmethod
+    def cost_in_passes(cls, config: Config, load: Load) -> float:
+        return load.train * (1 + passes_in_training(config) / config.tasks) + load.test

@@ -6,42 +6,48 @@ continues from the original.
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hidekit import progress
-from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
 from hidekit.errors import HidekitError
-from hidekit.hardware import generator
+from hidekit.hardware import generator, send
 from hidekit.methods.base import pack, unpack
 from hidekit.methods.finetune import WholeNetwork
-from hidekit.methods.trainer import Optimiser
-from hidekit.readout.heads import Linear, classify
-from hidekit.readout.statistics import ClassStatistics, Mixtures, summarise
+from hidekit.methods.heads import Layers, Linear
+from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
+from hidekit.methods.optimiser import Choice, Optimiser
+from hidekit.settings import Positive
 
 _EPOCHS, _SAMPLES, _BATCH, _TEMPERATURE = 5, 256, 256, 0.1
 _PUBLISHED_LENGTH = 1.75  # Of one task's rows: 10 by 768 entries with a deviation of 0.02.
 
 
 class SLCA(WholeNetwork):
+    name, title, colour = "slca", "SLCA", "#44AA99"
+    Settings = Choice
+
+    class ReadoutSettings:
+        align_lr: Positive = 0.01
+
+    recipes = {
+        "small": {"lr": 1e-6},
+        "published": {"lr": 1e-4, "head_lr": 0.01, "schedule": "step"},
+    }
+
     def learn(self, task: Task) -> None:
-        sizes = self.append("task_sizes", torch.tensor([len(task.classes)])).tolist()
         self.descend(task, task.classes.start)
         classes = list(unpack(self.kept, "classes", ClassStatistics))
         classes += [summarise(f, "covariance") for f in task.by_class(self.features(task.images))]
         head = Linear(self.kept["weight"], self.kept["bias"])
-        aligned = self._align(head, classes, sizes) if task.index else head
+        aligned = self._align(head, classes, self.task_sizes) if task.index else head
         self.kept |= pack("classes", classes) | pack("aligned", [aligned])
 
     def score(self, features: Tensor) -> Tensor:
-        return classify(list(unpack(self.kept, "aligned", Linear)), features)
-
-    def work(self, task: Task, test_images: Sequence[Image]) -> float:
-        return super().work(task, test_images) + len(task.images)
+        return Layers(unpack(self.kept, "aligned", Linear))(features)
 
     def _align(self, head: Linear, classes: list[ClassStatistics], sizes: list[int]) -> Linear:
         device, stage = self.bank.device, f"alignment of task {len(sizes)}"
@@ -56,9 +62,9 @@ class SLCA(WholeNetwork):
         optimiser = Optimiser([(copy, self.config.align_lr)], "fp32", "sgd")
         for epoch in range(_EPOCHS):
             samples = gaussians.sample(_SAMPLES, random).flatten(0, 1)
-            for rows in torch.randperm(len(labels), generator=random).to(device).split(_BATCH):
+            for rows in send(torch.randperm(len(labels), generator=random), device).split(_BATCH):
                 loss = normalised_loss(F.linear(samples[rows], *copy), labels[rows], sizes)
-                optimiser.step(loss, (1 + math.cos(math.pi * epoch / _EPOCHS)) / 2)
+                optimiser.step([{"alignment": loss}], (1 + math.cos(math.pi * epoch / _EPOCHS)) / 2)
             progress.advance(stage, 0)
         if not all(tensor.isfinite().all() for tensor in copy):
             raise HidekitError(f"The loss is not finite in {stage}; lower align_lr.")

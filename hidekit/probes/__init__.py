@@ -1,18 +1,18 @@
 """Probes of why a method works. Each works on a run, and most have a form for plain arrays."""
 
 from hidekit.probes.attention import class_token_map, prefix_mass, prompt_attention
-from hidekit.probes.audit import batch_dependence
+from hidekit.probes.audit import audit_sample, batch_dependence
 from hidekit.probes.borrowing import leakage
 from hidekit.probes.cost import module_cost
-from hidekit.probes.embedding import embed, embeddings, separation
-from hidekit.probes.generated import generated_prompts
+from hidekit.probes.embedding import embed, embeddings, generated_prompts, separation, separation_by_task
 from hidekit.probes.hierarchy import decompose, decomposition
-from hidekit.probes.inspection import inspect_image, predictions
+from hidekit.probes.inspection import inspect_image, mistakes, predictions
 from hidekit.probes.pools import component_attention, old_prompt_attention, prompt_selection
 from hidekit.probes.routing import task_confusion, task_identity
 from hidekit.probes.similarity import cka, cka_by_block, cka_by_task
 
 __all__ = [
+    "audit_sample",
     "batch_dependence",
     "cka",
     "cka_by_block",
@@ -26,6 +26,7 @@ __all__ = [
     "generated_prompts",
     "inspect_image",
     "leakage",
+    "mistakes",
     "module_cost",
     "old_prompt_attention",
     "predictions",
@@ -33,6 +34,7 @@ __all__ = [
     "prompt_attention",
     "prompt_selection",
     "separation",
+    "separation_by_task",
     "task_confusion",
     "task_identity",
 ]

@@ -1,40 +1,67 @@
 """What probes take from a run: its model, its test images, and activations block by block."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from functools import wraps
+from typing import Any, TypeVar, cast
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from hidekit import progress
-from hidekit.backbone import modules
-from hidekit.data.images import Image, stack
+from hidekit.backbone.vit import Trace, tracing
+from hidekit.bank import Live
+from hidekit.data.images import Image
 from hidekit.data.stream import Split
 from hidekit.errors import HidekitError
-from hidekit.methods.sprompt import SPrompt
+from hidekit.methods import methods_with
+from hidekit.methods.base import Method
 from hidekit.runs.run import Run
 
-if TYPE_CHECKING:
-    from hidekit.backbone.vit import Trace
-
+Probe = TypeVar("Probe", bound=Callable[..., Any])
 _BATCH = 10  # A traced pass holds every block's attention matrix.
 
 
-def view(run: Run) -> tuple[SPrompt, Split]:
-    if not isinstance(run._model, SPrompt):
+def probe(function: Probe) -> Probe:
+    """Lets a record answer for its run, if a study stored this probe with these arguments."""
+    signature = inspect.signature(function)
+
+    def key(*given: Any, **named: Any) -> str:
+        _, *arguments = signature.bind(None, *given, **named).arguments.items()
+        changed = [f" {k}={v}" for k, v in arguments if repr(v) != repr(signature.parameters[k].default)]
+        return function.__name__ + "".join(changed)
+
+    @wraps(function)
+    def answer(run: Any, *given: Any, **named: Any) -> Any:
+        if not isinstance(run, Run) or (kept := run._stored_probe(key(*given, **named))) is None:
+            return function(run, *given, **named)
+        table = isinstance(next(iter(kept.values())), list)
+        return pd.DataFrame(kept) if table else pd.Series(kept, dtype=float)
+
+    vars(answer)["key"] = key
+    return cast(Probe, answer)
+
+
+def view(run: Run, capability: str = "") -> tuple[Any, Split]:
+    """The model and the test images of a run whose method has the `capability`."""
+    if not isinstance(run, Run):
+        raise HidekitError(f"This needs a run, not {type(run).__name__}.")
+    if capability and capability not in run.config.method_class.capabilities:
         raise HidekitError(
-            f"This needs one fixed prompt for each task, and {run.config.method} has none; "
-            "choose from: hide, naive, sprompt, sprompt++."
+            f"This needs a run of {' or '.join(methods_with(capability))}, "
+            f"since {run.config.method} has no {capability}."
         )
     return run._model, run._stream.test
 
 
+@torch.no_grad()
 def features_by_task(run: Run) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """Each task's test features without a prompt and under its own, and their labels."""
+    """Each task's frozen test features, those under its own prompt or the model, and the labels."""
     model, test = view(run)
-    plain = model.bank.uninstructed(test.images)
-    own = model.bank.instructed(test.images, model.prompts, test.tasks)
-    masks = (test.tasks == task for task in range(len(model.prompts)))
+    plain = model._bank.uninstructed(test.images)
+    own = model.features_in_tasks(test.images, test.tasks).cpu()
+    masks = (test.tasks == task for task in range(len(model.task_sizes)))
     return [(plain[mask], own[mask], test.labels[mask]) for mask in masks]
 
 
@@ -47,27 +74,36 @@ def index_of(what: str, number: int, count: int, first: int = 1) -> int:
     return range(first, first + count).index(number)
 
 
-@torch.no_grad()
-def trace(model: SPrompt, images: Sequence[Image], task: int | None) -> "Trace":
-    """The activations of `images` under a task's prompt, or under none."""
-    from hidekit.backbone.vit import Trace
+def check_class_token(model: Method) -> None:
+    if not model._bank.backbone.vit.has_class_token:
+        raise HidekitError(f"This follows the class token, and {model.config.backbone} has none.")
 
-    result, bank = Trace(), model.bank
-    pixels, kind = stack(images, bank.config.image_size), model.config.module
-    if task is None:
-        bank.backbone(pixels, trace=result)
-    else:
-        own = model.prompts[task][None].to(bank.device)
-        modules.instructed(bank.backbone, kind, pixels, own, trace=result)
-        if kind == "input":  # Laid out as a prefix is: first among the keys, and no query.
-            length = model.config.prompt_length
-            result.attention = [w[:, :, :-length].roll(length, 3) for w in result.attention]
+
+def live(model: Method) -> Method:
+    """The same model, which runs the backbone whatever the bank holds."""
+    copy = type(model)(model.config, Live(model._bank, model._bank.backbone), model.kept)
+    copy.task_sizes = model.task_sizes
+    return copy
+
+
+@torch.no_grad()
+def trace(model: Method, images: Sequence[Image], task: int | None) -> Trace:
+    """The activations of `images` in a `live` model as if of `task`, or in the frozen backbone."""
+    pixels: Any = model._bank.pixels(images)
+    with progress.setting(tracing, Trace()) as result:
+        if task is None:
+            model._bank.uninstructed(pixels)
+        else:
+            model.features_in_tasks(pixels, torch.full([len(images)], task))
+    if task is not None and "task prompts" in model.capabilities and model.config.module == "input":
+        length = model.config.prompt_length  # Laid out as a prefix is: first, and with no query.
+        result.attention = {b: w[:, :, :-length].roll(length, 3) for b, w in result.attention.items()}
     progress.advance("probing", len(images))
     return result
 
 
 def traces(
-    run: Run, per_task: int, pick: Callable[["Trace"], list[Tensor]], prompted: Sequence[bool]
+    run: Run, per_task: int, pick: Callable[[Trace], list[Tensor]], prompted: Sequence[bool]
 ) -> list[list[list[Tensor]]]:
     """For each task and each of `prompted`, what `pick` takes from each block.
 
@@ -76,6 +112,7 @@ def traces(
     if per_task < 1:
         raise HidekitError(f"images_per_task must be above 0, not {per_task}.")
     model, test = view(run)
+    model = live(model)
 
     def collect(images: list[Image], task: int | None) -> list[Tensor]:
         batches = [images[start : start + _BATCH] for start in range(0, len(images), _BATCH)]
@@ -84,7 +121,7 @@ def traces(
 
     results = []
     with progress.job(len(prompted) * int(test.tasks.bincount().clamp(max=per_task).sum())):
-        for task in range(len(model.prompts)):
+        for task in range(len(model.task_sizes)):
             images = test.select(test.tasks == task).images
             count = min(per_task, len(images))
             chosen = [images[row * len(images) // count] for row in range(count)]

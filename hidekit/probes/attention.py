@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from hidekit.errors import HidekitError
-from hidekit.probes.access import traces
+from hidekit.probes.access import probe, traces, view
 from hidekit.probes.arrays import as_array
 from hidekit.runs.run import Run
 
@@ -44,12 +44,13 @@ def _weights(weights: Any) -> np.ndarray:
     return array
 
 
+@probe
 def prompt_attention(run: Run, images_per_task: int = 20) -> pd.DataFrame:
     """Each prompted block's and head's mass on the prefix, for each task under its own prompt.
 
     `uniform` is the mass that the prefix would get if attention were spread evenly.
     """
-
+    model, _ = view(run, "task prompts")
     if (module := run.config.module) not in ("prefix", "input"):
         raise HidekitError(
             f"module={module} adds no tokens to attend to; see what it changes with cka_by_block."
@@ -57,13 +58,13 @@ def prompt_attention(run: Run, images_per_task: int = 20) -> pd.DataFrame:
     blocks = run.config.prompt_blocks if module == "prefix" else None
 
     def pick(trace: Any) -> list[torch.Tensor]:
-        return [torch.tensor(prefix_mass(weights)) for weights in trace.attention[:blocks]]
+        return [torch.tensor(prefix_mass(weights)) for weights in [*trace.attention.values()][:blocks]]
 
     rows = []
     for task, (masses,) in enumerate(traces(run, images_per_task, pick, [True]), 1):
         for block, mass in enumerate(masses, 1):
             rows += [(task, block, head, m) for head, m in enumerate(mass.mean(0).tolist(), 1)]
-    vit, length = run._model.bank.backbone.vit, run.config.prompt_length
+    vit, length = model.bank.backbone.vit, run.config.prompt_length
     keys = length + vit.num_prefix_tokens + vit.patch_embed.num_patches
     frame = pd.DataFrame(rows, columns=["task", "block", "head", "mass"])
     return frame.assign(uniform=length / keys)

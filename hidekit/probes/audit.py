@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from hidekit import progress
+from hidekit.data.stream import Split
+from hidekit.probes.access import probe, view
 from hidekit.errors import HidekitError
 from hidekit.probes.arrays import as_array, check_same_length
 from hidekit.runs.run import Run
@@ -63,6 +66,15 @@ def batch_dependence(
     return table
 
 
+@probe
+def audit_sample(run: Run, images: int = 120) -> pd.DataFrame:
+    """`batch_dependence` on about so many of a run's test images. Each is predicted five times."""
+    test = view(run)[1]
+    rows = torch.arange(len(test)) % max(1, len(test) // images) == 0
+    predict, *given = _of_split(run, test.select(rows))
+    return batch_dependence(predict, given[0], labels=given[1], tasks=given[2])
+
+
 def batches(count: int, size: int, order: str, groups: Any, seed: int) -> list[np.ndarray]:
     """Each batch's rows. A task-sorted one is drawn at random from within a single group."""
     rows = np.random.RandomState(seed).permutation(count)
@@ -96,11 +108,13 @@ def _of_run(run: Run, images: Any, labels: Any, tasks: Any) -> tuple[Any, ...]:
         if labels is not None and as_array(labels).dtype.kind not in "iu":
             return lambda batch: run.predict(batch, len(batch)), images, labels, tasks
         return lambda batch: run.logits(batch, len(batch)), images, labels, tasks
+    return _of_split(run, run._stream.test)
 
+
+def _of_split(run: Run, test: Split) -> tuple[Any, ...]:
     def predict(batch: list[Any]) -> Tensor:
         given = [task_of[image] for image in batch] if run.config.scenario == "task" else None
         return run.logits([image.decode() for image in batch], len(batch), task=given)
 
-    test = run._stream.test
     task_of = dict(zip(test.images, (test.tasks + 1).tolist(), strict=True))
     return predict, test.images, test.labels % len(run.classes), test.tasks

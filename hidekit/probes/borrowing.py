@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,14 @@ from torch import Tensor
 
 from hidekit import progress
 from hidekit.bank import Bank
-from hidekit.data.images import Image, stack
+from hidekit.data.images import Image
+from hidekit.data.stream import Split
 from hidekit.errors import HidekitError
-from hidekit.methods.sprompt import SPrompt, route
-from hidekit.probes.access import view
+from hidekit.comparing import compare
+from hidekit.methods.base import Load, Prediction, learn_task
+from hidekit.methods.hide.method import HiDe
+from hidekit.runs.scoring import marked
+from hidekit.probes.access import probe, view
 from hidekit.probes.audit import ORDERS, batches, in_batches
 from hidekit.runs.run import Run
 
@@ -46,54 +51,58 @@ class _MixedUp(Bank):
         return self._honest.uninstructed(images)
 
 
+@probe
 def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
     """FAA with and without the `mix_up` and `voting`, for each `order` of the test images.
 
-    It trains the run again with the mix-up, and stores nothing. As in the released code, that
+    Its `difference` from that of images alone has a paired interval, from `low` to `high`. It
+    trains the run again with the mix-up, and stores nothing. As in the released code, that
     model also mixes up its class statistics and its test batches, whose size there is 24.
     """
     if batch_size < 2:
         raise HidekitError(f"An image needs neighbours: batch_size={batch_size} must be above 1.")
-    honest, test = view(run)
+    honest, test = view(run, "task prompts")
     if (run.config.module, run.config.scenario) != ("prefix", "class"):
         raise HidekitError(
             "These faults are those of class-incremental code with prefixes; "
             "audit any other run with batch_dependence."
         )
-    mixed = type(honest)(run.config, _MixedUp(honest.bank, batch_size))
-    tasks = [run._stream.task(index) for index in range(run.config.tasks)]
-    task_of, rows = test.tasks.numpy(), []
-    with progress.job(sum(mixed.work(task, []) for task in tasks) + 10 * len(test)):
-        for task in tasks:
-            mixed.learn(task)
-        routed = route(honest.readout, honest.bank, test.images, test.tasks)
-        mixed_routed = route(mixed.readout, honest.bank, test.images, test.tasks)
-        for (model, chosen), (voting, order) in product(
-            [(honest, routed), (mixed, mixed_routed)],
+    stream, bank, kept = run._stream, _MixedUp(honest.bank, batch_size), {}
+
+    def with_mix_up(tasks: int) -> HiDe:
+        model = type(honest)(run.config, bank, kept)
+        model.task_sizes = stream.task_sizes[:tasks]
+        return model
+
+    rows, records = [], []
+    with progress.job(honest.cost_in_passes(run.config, Load(len(stream.train), 0, 0, 0)) + 10 * len(test)):
+        for index in range(len(stream.task_sizes)):
+            kept = learn_task(with_mix_up(index + 1), stream.task(index))
+        for model, (voting, order) in product(
+            [honest, with_mix_up(len(stream.task_sizes))],
             [(False, "alone"), *product([False, True], ORDERS)],
         ):
             size = 1 if order == "alone" else batch_size
-            plan = batches(len(test), size, order, task_of, run.config.seed)
-            right = _labels(model, test.images, chosen, plan, voting) == test.labels.numpy()
-            faa = 100 * pd.Series(right).groupby(task_of).mean().mean()
-            rows.append((model is mixed, voting, order, size, faa))
-    return pd.DataFrame(rows, columns=["mix_up", "voting", "order", "batch_size", "faa"])
+            plan = batches(len(test), size, order, test.tasks.numpy(), run.config.seed)
+            scores = marked(_predict(model, test, plan, voting), test)
+            records.append(run.record | scores | {"faa": (faa := fmean(scores["accuracy"]))})
+            gain = compare(records[-1], records[0])[["difference", "low", "high"]]
+            rows.append((model is not honest, voting, order, size, faa, *gain))
+    return pd.DataFrame(rows, columns=["mix_up", "voting", "order", "batch_size", "faa", *gain.index])
 
 
 @torch.no_grad()
-def _labels(
-    model: SPrompt, images: list[Image], routed: Tensor, plan: list[np.ndarray], voting: bool
-) -> np.ndarray:
-    bank, tasks = model.bank, routed.clone()
+def _predict(model: HiDe, test: Split, plan: list[np.ndarray], voting: bool) -> Prediction:
+    bank, tasks = model.bank, model.route(test.images, test.tasks).clone()
     for rows in plan if voting else []:
-        tasks[rows] = vote(routed[rows])
+        tasks[rows] = vote(tasks[rows])
 
     def together(rows: np.ndarray) -> Tensor:
         prefix = torch.stack([model.prompts[task] for task in tasks[rows]]).to(bank.device)
-        return bank.backbone(stack([images[row] for row in rows], bank.config.image_size), prefix)
+        return bank.backbone(bank.pixels([test.images[row] for row in rows]), prefix)
 
     if isinstance(bank, _MixedUp):
-        features = torch.tensor(in_batches(together, np.arange(len(images)), plan)).float()
+        features = torch.tensor(in_batches(together, np.arange(len(test)), plan)).float()
     else:
-        features = bank.instructed(images, model.prompts, tasks)
-    return model.readout.class_logits(features, tasks).argmax(1).numpy()
+        features = model.features_in_tasks(test.images, tasks)
+    return Prediction(model.class_logits(features, tasks), tasks, features)

@@ -11,8 +11,10 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from hidekit.errors import HidekitError, check_choice
-from hidekit.methods.sprompt import route
-from hidekit.probes.access import features_by_task, index_of, view
+from hidekit.data.stream import class_ranges
+from hidekit.methods.apg.method import STAGES_KEPT
+from hidekit.methods.hide.wtp import WithinTask
+from hidekit.probes.access import features_by_task, index_of, probe, view
 from hidekit.probes.arrays import as_array, as_features, check_same_length
 from hidekit.runs.run import Run
 
@@ -35,7 +37,10 @@ def embed(features: Any, method: str = "tsne", seed: int = 0) -> np.ndarray:
     if key not in _cache:
         if len(_cache) >= _KEPT:
             del _cache[next(iter(_cache))]
-        _cache[key] = (_tsne if method == "tsne" else _umap)(points, seed)
+        placed = (_tsne if method == "tsne" else _umap)(points, seed)
+        if lost := int((~np.isfinite(placed).all(1)).sum()):
+            raise HidekitError(f"{METHODS[method]} could not place {lost} of the points.")
+        _cache[key] = placed
     return _cache[key].copy()
 
 
@@ -56,6 +61,7 @@ def _umap(points: np.ndarray, seed: int) -> np.ndarray:
 
         neighbours = min(15, len(points) - 1)
         fitted = UMAP(neighbours, metric="cosine", init="random", random_state=seed, n_jobs=1)
+        fitted.disconnection_distance = np.inf  # Or a point opposite all others would be NaN.
         return fitted.fit_transform(points)
 
 
@@ -74,6 +80,7 @@ def _separation_if_any(features: Any, labels: list[Any]) -> float:
     return separation(features, labels) if 1 < len(set(labels)) < len(labels) else np.nan
 
 
+@probe
 def separation_by_task(run: Run) -> pd.DataFrame:
     """The separation of each task's classes, `uninstructed` and under their `own` prompt."""
     rows = [
@@ -83,44 +90,67 @@ def separation_by_task(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["task", "uninstructed", "own"])
 
 
+@probe
+@torch.no_grad()
 def embeddings(
     run: Run,
     task: int | None = 1,
     *,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str | int] | None = None,
     prompt: str | int = "own",
     method: str = "tsne",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Test images embedded without a prompt and with one, each with its `separation`.
+    """Test images' frozen features and the method's, each embedded and with its `separation`.
 
     The images are those of `classes`, else of `task`, else of all tasks. `prompt` is "none",
     "own", "routed" or a task's number. With one class the separation is NaN.
     """
     model, test = view(run)
     if classes is not None:
-        for name in classes:
+        wanted = [*map(str, [classes] if isinstance(classes, str | int) else classes)]
+        for name in wanted:
             check_choice("class", name, run.classes)
-        test = test.select(torch.tensor(np.isin(run._stream.classes, list(classes)))[test.labels])
+        test = test.select(torch.tensor(np.isin(run._stream.classes, wanted))[test.labels])
     elif task is not None:
-        test = test.select(test.tasks == index_of("task", task, len(model.prompts)))
+        test = test.select(test.tasks == index_of("task", task, len(model.task_sizes)))
     if len(test) < MINIMUM_POINTS:
         raise HidekitError(
             f"An embedding needs at least {MINIMUM_POINTS} images, not {len(test)}; add classes."
         )
-    check_choice("prompt", prompt, ("none", "own", "routed", *range(1, len(model.prompts) + 1)))
+    per_task = range(1, len(model.task_sizes) + 1) if isinstance(model, WithinTask) else ()
+    check_choice("prompt", prompt, ("none", "own", "routed", *per_task))
 
-    spaces = {"uninstructed": model.bank.uninstructed(test.images)}
-    if prompt != "none":
-        if prompt == "routed":
-            which = route(model.readout, model.bank, test.images, test.tasks)
-        else:
-            which = test.tasks if prompt == "own" else torch.full_like(test.tasks, int(prompt) - 1)
-        name = f"{prompt} prompt" if isinstance(prompt, str) else f"prompt {prompt}"
-        spaces[name] = model.bank.instructed(test.images, model.prompts, which)
+    spaces = {"uninstructed": model._bank.uninstructed(test.images)}
+    name = f"{prompt} prompt" if isinstance(prompt, str) else f"prompt {prompt}"
+    name = name if per_task else "instructed"
+    if prompt == "routed":
+        spaces[name] = model.prediction(test.images, test.tasks).features
+    elif prompt != "none":
+        which = test.tasks if prompt == "own" else torch.full_like(test.tasks, int(prompt) - 1)
+        spaces[name] = model.features_in_tasks(test.images, which)
 
     names = [run._stream.classes[label] for label in test.labels.tolist()]
     frames = [embedded(space, features, names, method, seed) for space, features in spaces.items()]
+    return pd.concat(frames, ignore_index=True)
+
+
+@probe
+def generated_prompts(run: Run, *, method: str = "tsne", seed: int = 0) -> pd.DataFrame:
+    """APG's prompts for test images after each of the last four tasks, as `embeddings` gives them.
+
+    It takes about ten classes, the first of each task, and at most 20 images of each.
+    """
+    model, test = view(run, "generator")
+    if not run.config.generated_prompts:
+        raise HidekitError("This needs a generator, and the run has generated_prompts=0.")
+    tasks, frames = class_ranges(model.task_sizes), []
+    for stage in range(len(tasks))[-STAGES_KEPT:]:
+        chosen = [c for labels in tasks[: stage + 1] for c in labels[: max(1, 10 // len(tasks))]]
+        rows = torch.cat([(test.labels == c).nonzero()[:20, 0] for c in chosen])
+        prompts = model.generated([test.images[row] for row in rows.tolist()], stage)
+        names = [run._stream.classes[label] for label in test.labels[rows].tolist()]
+        frames.append(embedded(f"after task {stage + 1}", prompts, names, method, seed))
     return pd.concat(frames, ignore_index=True)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 import torch.nn.functional as F
 from scipy.special import log_softmax, logsumexp
 from torch import Tensor
@@ -12,13 +13,11 @@ from torch import Tensor
 from hidekit.data.images import Image
 from hidekit.data.stream import class_tasks
 from hidekit.errors import HidekitError, check_choice
-from hidekit.methods.sprompt import SPrompt
-from hidekit.probes.access import view
+from hidekit.metrics import CAUSES
+from hidekit.methods.hide.method import HiDe
+from hidekit.probes.access import probe, view
 from hidekit.probes.arrays import as_array, check_same_length
-from hidekit.readout.heads import classify
 from hidekit.runs.run import Run
-
-CAUSES = ("wrong task", "wrong class within the task", "confusion across tasks")
 
 
 def decompose(
@@ -85,20 +84,20 @@ def _check(
             raise HidekitError(f"{name} must be whole numbers from 0 to {count - 1}.")
 
 
-def task_logits(model: SPrompt, images: Sequence[Image], true_tasks: Tensor) -> Tensor:
+def task_logits(model: HiDe, images: Sequence[Image], true_tasks: Tensor) -> Tensor:
     """The router's scores. One that is told the task is certain of it."""
     if model.config.router == "true":
         return F.one_hot(true_tasks, len(model.prompts)).float().log()
-    return model.readout.task_logits(model.bank.uninstructed(images))
+    return model.task_logits(model.bank.uninstructed(images))
 
 
+@probe
+@torch.no_grad()
 def decomposition(run: Run) -> pd.Series:
     """`decompose` on a run's test images after its last task."""
-    model, test = view(run)
+    model, test = view(run, "task prompts")
     routing = task_logits(model, test.images, test.tasks)
-    own = classify(
-        model.readout.head, model.bank.instructed(test.images, model.prompts, test.tasks)
-    )
-    routed = model.predict(test.images, test.tasks).logits
-    owners = class_tasks(model.readout.task_sizes)
+    own = model.score(model.features_in_tasks(test.images, test.tasks))
+    routed = model.prediction(test.images, test.tasks).logits
+    owners = class_tasks(model.task_sizes)
     return decompose(routing, own, routed, test.labels, owners, scenario=run.config.scenario)

@@ -3,21 +3,20 @@
 import pandas as pd
 from torch import Tensor
 
-from hidekit.errors import HidekitError
-from hidekit.methods.pool import Pool
+from hidekit.errors import check_frame
+from hidekit.metrics import share_on_earlier
+from hidekit.probes.access import probe, view
 from hidekit.runs.run import Run
 
 
-def _by_task(run: Run, *methods: str) -> list[Tensor]:
+def _by_task(run: Run, capability: str) -> list[Tensor]:
     """Each task's images' weights on the pool's members, after the last task."""
-    if run.config.method not in methods:
-        raise HidekitError(f"This needs a run of {' or '.join(methods)}, not {run.config.method}.")
-    model, test = run._model, run._stream.test
-    assert isinstance(model, Pool)
+    model, test = view(run, capability)
     weights = model.selection(test.images)
     return [weights[test.tasks == task] for task in range(run.config.tasks)]
 
 
+@probe
 def prompt_selection(run: Run) -> pd.DataFrame:
     """The `share` of each `task`'s test images that select each `prompt`, in L2P or DualPrompt.
 
@@ -25,19 +24,20 @@ def prompt_selection(run: Run) -> pd.DataFrame:
     """
     rows = [
         (task, prompt, share)
-        for task, chosen in enumerate(_by_task(run, "l2p", "dualprompt"), 1)
+        for task, chosen in enumerate(_by_task(run, "selection"), 1)
         for prompt, share in enumerate(chosen.mean(0).tolist(), 1)
     ]
     return pd.DataFrame(rows, columns=["task", "prompt", "share"])
 
 
+@probe
 def component_attention(run: Run) -> pd.DataFrame:
     """CODA-Prompt: the `weight` that a `task`'s test images put on a `source` task's components.
 
     It is the sum of |cos(q ⊙ A, K)| over those components in one `block`, averaged over images.
     """
     rows = []
-    for task, cosines in enumerate(_by_task(run, "coda"), 1):
+    for task, cosines in enumerate(_by_task(run, "components"), 1):
         weights = cosines.abs().mean(0).unflatten(0, (run.config.tasks, -1)).sum(1)
         for block, sources in enumerate(weights.T.tolist(), 1):
             rows += [(task, block, source, w) for source, w in enumerate(sources, 1)]
@@ -51,8 +51,5 @@ def old_prompt_attention(source: Run | pd.DataFrame) -> pd.DataFrame:
     this is the share just after the task was learned. `even` is the share if all weighed the same.
     """
     frame = component_attention(source) if isinstance(source, Run) else source
-    then = frame.query("source <= task")
-    then = then.assign(old=then["weight"].where(then["source"] < then["task"], 0))
-    sums = then.groupby(["task", "block"], as_index=False)[["old", "weight"]].sum()
-    shares = {"share": sums["old"] / sums["weight"], "even": 1 - 1 / sums["task"]}
-    return sums[["task", "block"]].assign(**shares)
+    check_frame("component_attention", frame, "task", "block", "source", "weight")
+    return share_on_earlier(frame)

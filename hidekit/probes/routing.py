@@ -1,5 +1,6 @@
 """How well the task is identified."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,16 @@ from hidekit.runs.run import Run
 def task_identity(source: Run | Any, inferred: Any = None) -> pd.DataFrame:
     """Task-identity accuracy, in per cent, after each task.
 
-    Give a run; or a list of each stage's true tasks and a list of its `inferred` ones.
+    Give a run; or one stage's true tasks and its `inferred` ones; or a list of each for all stages.
     """
     if isinstance(source, Run):
         curve = source.record["task_accuracy_curve"]
     else:
-        if inferred is None or len(source) != len(inferred):
+        if not all(isinstance(a, Sized) and len(a) for a in (source, inferred)):
+            raise HidekitError("Give a run, or each image's true task and its inferred one.")
+        if as_array(next(iter(source))).ndim == 0:
+            source, inferred = [source], [inferred]
+        if len(source) != len(inferred):
             raise HidekitError("Give a run, or true and inferred tasks for equally many stages.")
         tables = [task_confusion(*stage).to_numpy() for stage in zip(source, inferred, strict=True)]
         curve = [100 * table.trace() / table.sum() for table in tables]

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.spatial.distance import pdist
 
 from hidekit.errors import HidekitError, check_choice
-from hidekit.probes.access import features_by_task, traces
+from hidekit.probes.access import check_class_token, features_by_task, probe, traces, view
 from hidekit.probes.arrays import as_features, check_same_length
 from hidekit.runs.run import Run
 
@@ -34,12 +34,13 @@ def cka(
     pair = _standardise(x, "x"), _standardise(y, "y")
     sums = _linear_sums if kernel == "linear" else _rbf_sums
     products, rows, diagonals = sums(pair, batch_size)
+    rounding = 1e-10 * products.diagonal()
     if unbiased:  # Song et al. (2012): each image's similarity to itself is left out.
         products, rows = products - diagonals @ diagonals.T, rows - diagonals
     totals = rows.sum(1)
     first, second = (n - 2, (n - 1) * (n - 2)) if unbiased else (n, n * n)
     hsic = products - 2 * rows @ rows.T / first + np.outer(totals, totals) / second
-    if min(hsic[0, 0], hsic[1, 1]) <= 0:
+    if (hsic.diagonal() <= rounding).any():
         raise HidekitError("CKA is undefined here: too few of the images differ.")
     return float(hsic[0, 1] / np.sqrt(hsic[0, 0] * hsic[1, 1]))
 
@@ -101,16 +102,19 @@ def _tiled_sums(n: int, size: int, tiles: Callable[[slice, slice], list[np.ndarr
     return products, rows, diagonals
 
 
+@probe
 def cka_by_task(run: Run, **options: Any) -> pd.DataFrame:
-    """CKA between each task's uninstructed test features and those under its own prompt."""
+    """CKA between each task's frozen test features and the method's, under its own prompt."""
     values = [cka(plain, own, **options) for plain, own, _ in features_by_task(run)]
     return pd.DataFrame({"task": range(1, len(values) + 1), "cka": values})
 
 
+@probe
 def cka_by_block(run: Run, images_per_task: int = 50, **options: Any) -> pd.DataFrame:
     """The same for each block's class token. The bank lacks those, so this runs the backbone."""
+    check_class_token(view(run)[0])
     rows = []
-    with_and_without = traces(run, images_per_task, lambda t: t.class_token, (True, False))
+    with_and_without = traces(run, images_per_task, lambda t: [*t.class_token.values()], (True, False))
     for task, (own, plain) in enumerate(with_and_without, 1):
         for block, pair in enumerate(zip(plain, own, strict=True), 1):
             rows.append((task, block, cka(*pair, **options)))

@@ -1,4 +1,4 @@
-"""Adding classes to a finished run's model, without its images."""
+"""Taking up a finished run's model: checking its backbone, and adding classes without its images."""
 
 import hashlib
 from dataclasses import asdict
@@ -6,33 +6,32 @@ from pathlib import Path
 from typing import Any
 
 from hidekit.bank import Bank
-from hidekit.config import INPUTS, KEYS, READOUT, TRAINING, Config
+from hidekit.config import Config
 from hidekit.data.stream import Split, Stream
 from hidekit.errors import HidekitError, listing
 from hidekit.files import digest
+from hidekit.methods import METHODS, naming
+from hidekit.methods.trainer import Loop
+from hidekit.records import Record, config_of
 from hidekit.runs import store
-
-_DATA = INPUTS[: INPUTS.index("backbone")]
-_LOOP = TRAINING[: TRAINING.index("prompt_length")]
-_MACHINE = "device", "precision", "compile", "accumulate"
-# The model's shape and meaning stay. Its weights are compared by content.
-_MAY_CHANGE = {
-    *_DATA,
-    *_LOOP,
-    *READOUT,
-    *_MACHINE,
-    "scale",
-    "backbone",
-    "continues",
-    "seed",
-    "blend",
-}
+from hidekit.settings import Data, Input, declared
 
 
-def settings_after(folder: Path, record: store.Record) -> dict[str, Any]:
+def has_backbone(record: Record, bank: Bank) -> bool:
+    """Whether `bank` has the run's weights, and reads the same architecture and input beside them."""
+    hashes, config = record["sha256"], config_of(record)
+    if "backbone" in hashes:
+        return hashes["backbone"] == bank.weights.identity
+    if config.method in METHODS and not config.continues:  # The first release's names cover it.
+        identity = bank.identity_at(record["precision"])
+        return f"-{naming.of_training(config, identity, hashes['train'])[:10]}-" in record["id"]
+    return hashes["weights"] == bank.weights.sha256
+
+
+def settings_after(folder: Path, config: Config, precision: str) -> dict[str, Any]:
     """A run's own settings, for one more task from all of a new folder's images."""
-    settings = asdict(Config(**record["config"])) | {key: getattr(Config, key) for key in _DATA}
-    return settings | {"tasks": 1, "precision": record["precision"], "continues": folder}
+    settings = asdict(config) | asdict(Data()) | {"tasks": 1, "precision": precision}
+    return settings.pop("own") | settings | {"continues": folder}
 
 
 class Earlier:
@@ -43,15 +42,15 @@ class Earlier:
         if not all((self.folder / name).is_file() for name in (store.RECORD, store.MODEL)):
             raise HidekitError(f"{self.folder} is not a finished run's folder.")
         self._record = record = store.read_record(self.folder / store.RECORD)
-        own = Config(**record["config"])
-        if own.method == "joint" or "domain" in (own.scenario, config.scenario):
-            kind = "Joint training" if own.method == "joint" else "A domain-incremental run"
+        own, method, self.tasks = config_of(record), config.method_class, len(record["task_sizes"])
+        if "all at once" in method.capabilities or "domain" in (own.scenario, config.scenario):
+            kind = "A domain-incremental run" if own.scenario == "domain" else method.title
             raise HidekitError(f"{kind} cannot take new classes.")
-        changed = [
-            k for k in KEYS if k not in _MAY_CHANGE and getattr(own, k) != getattr(config, k)
-        ]
-        changed += ["backbone"] * (bank.weights.sha256 != record["sha256"]["weights"])
-        if changed:
+        # The model's shape and meaning stay. Its backbone is compared by content.
+        fixed = {*method.declared_settings("Settings"), *declared(Input), *method.settled}
+        fixed = fixed - {*declared(Loop), "backbone"} | {"method", "scenario"}
+        changed = sorted(k for k in fixed if getattr(own, k, None) != getattr(config, k))
+        if changed := changed + ["backbone"] * (not has_backbone(record, bank)):
             raise HidekitError(f"The saved model needs its own {listing(changed)}.")
         with (self.folder / store.MODEL).open("rb") as file:
             model = hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,129 +1,172 @@
-"""Finding a run by what determines its numbers, and finishing it from wherever it stopped."""
+"""Naming a run by what determines its numbers, and finishing it from wherever it stopped."""
 
+import platform
 import re
-import sys
+import shutil
 from contextlib import suppress
+from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
 
-from filelock import FileLock, Timeout
+import torch
 
 from hidekit import progress
 from hidekit.bank import Bank
 from hidekit.config import Config
-from hidekit.data.division import load_stream
-from hidekit.data.sources import is_users_own
+from hidekit.data import files, sources
+from hidekit.data.division import Reader, load_stream
 from hidekit.data.stream import Stream
 from hidekit.errors import HidekitError
-from hidekit.files import digest
-from hidekit.methods import new_method
-from hidekit.methods.finetune import Joint
-from hidekit.methods.scenarios import conclude
+from hidekit.files import digest, locked
+from hidekit.methods import fingerprint, naming
+from hidekit.methods.base import Load, Method, learn_task
+from hidekit.records import Record
 from hidekit.runs import store
 from hidekit.runs.continuing import Earlier
-from hidekit.runs.record import make_record, score
+from hidekit.runs.scoring import results, score
+from hidekit.tensors import State
 
-RECIPE = 1  # Raise this when a change to the code changes what a configuration computes.
 BANK, LOCKS = ".bank", ".locks"
-_FITTING = 0.2  # For the progress bar: a readout's cost, in passes per training image.
 
 
 class Job:
     """A configuration with its data and weights at hand, and so with a name."""
 
-    def __init__(self, config: Config, out: Path) -> None:
-        self.config, self.out = config, out
-        self.stream: Stream = load_stream(config)
+    def __init__(self, config: Config, out: Path, read: Reader = sources.read) -> None:
+        self.config, self.out, self.method = config, out, config.method_class
+        self.stream: Stream = load_stream(config, read)
         self.bank = Bank(config, out / BANK)
         self.earlier = Earlier(config, self.bank) if config.continues else None
         if self.earlier:
             self.stream = self.earlier.before(self.stream)
-        train, test = self.stream.train.digest, self.stream.test.digest
-        train += self.earlier.digest if self.earlier else ""
-        training = digest(
-            RECIPE, self.bank.identity, train, config.seed, config.training_settings()
-        )
-        rest = digest(
-            training, test, self.stream.classes + self.stream.domains, config.readout_settings()
-        )
-        self.training = training[:10]
+        stream, before = self.stream, self.earlier.digest if self.earlier else ""
+        training = naming.of_training(config, self.bank.identity, stream.train.digest + before)
+        readout = naming.readout(self.method, config)
+        rest = digest(training, stream.test.digest, stream.classes + stream.domains, readout)
+        self.training, self._read = training[:10], read
         self.folder = out / f"{config.method}-{self.training}-{rest[:8]}"
+        self.tasks = range(self.earlier.tasks if self.earlier else 0, len(stream.task_sizes))
 
     @property
     def finished(self) -> bool:
         return (self.folder / store.RECORD).is_file()
 
-    def siblings(self) -> list[Path]:
-        """The runs, finished or not, that have this one's training."""
-        return sorted(file.parent for file in self.out.glob(f"*-{self.training}-*/{store.MODEL}"))
+    def reusable(self) -> tuple[State, list[Record]]:
+        """The most that any run with this one's training has trained, and its stages."""
+        found: list[tuple[State, list[Record]]] = [({}, [])]
+        for file in self.out.glob(f"*-{self.training}-*/{store.MODEL}"):
+            with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
+                found += (
+                    [store.read_model(file.parent, self.method.reusable)]
+                    if self.method.reusable
+                    else []
+                )
+        return max(found, key=lambda model: len(model[1]))
 
-    def lock(self) -> FileLock:
-        """Held while writing. It covers the training, so that two readouts never both train."""
-        return FileLock(self.out / LOCKS / self.training)
+    def load(self) -> Load:
+        train, test = self.stream.train, self.stream.test
+        retested = sum(len(self.stream.seen(t, self.config.interim_share)) for t in self.tasks)
+        return Load(
+            len(train), len(test), retested, self.bank.missing(train.images + test.images, None)
+        )
 
     def finish(self) -> None:
-        if self.finished:
-            return
-        lock = self.lock()
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            print(f"Waiting for another process to finish {self.folder.name}.", file=sys.stderr)
-            lock.acquire()
-        try:
-            if not self.finished:
-                self._learn_remaining_tasks()
-        except RuntimeError as error:  # Only CUDA has a class of its own for this.
-            if not re.search("out of memory|can't allocate memory", str(error)):
-                raise
-            raise _out_of_memory(self.config, self.bank.device.type) from error
-        finally:
-            lock.release()
+        """The lock covers the training, so that two readouts never both train."""
+        with locked(self.out / LOCKS / self.training, self.folder.name):
+            try:
+                if not self.finished:
+                    self._learn_remaining_tasks()
+            except RuntimeError as error:  # Only CUDA has a class of its own for this.
+                if not re.search("out of memory|can't allocate memory", str(error)):
+                    raise
+                raise self._out_of_memory() from error
 
     def _learn_remaining_tasks(self) -> None:
         config, stream, folder = self.config, self.stream, self.folder
-        method = new_method(config, self.bank, to_learn=True)
-        if isinstance(method, Joint):  # The upper bound is the one method that may look ahead.
-            method.everything = stream.whole()
-        history: list[store.Record] = []
-        if (folder / store.MODEL).is_file():
-            state, history = store.read_model(folder)
-            method.load(state)
-        elif self.earlier:
-            method.load(store.read_model(self.earlier.folder)[0])
+        if fingerprint.has_changed(config.method):
+            short = self.method.__name__
+            raise HidekitError(f"The code of {short} has changed; give the class itself as method.")
+        kept, stages = store.read_model(folder) if (folder / store.MODEL).is_file() else ({}, [])
+        if self.earlier and not stages:
+            kept = store.read_model(self.earlier.folder)[0]
         for partial in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):  # Left by a kill.
             partial.unlink()
-        for sibling in self.siblings():
-            with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
-                method.adopt(store.read_model(sibling, only="learned.")[0])
-
-        own = range(len(stream.task_sizes))[-config.tasks :]
-        tasks = [stream.task(index) for index in own[len(history) :]]
-        tests = [stream.test.select(stream.test.tasks == task.index).images for task in tasks]
-        fitting = _FITTING * len(stream.train) / config.tasks
-        with progress.job(sum(map(method.work, tasks, tests)) + fitting * len(tasks)):
+        (reused, reused_stages), left = self.reusable(), self.tasks[len(stages) :]
+        each = self.method.cost_in_passes(config, self.load()) / len(self.tasks)
+        with progress.job(each * len(left)) as meter:
             stream.check_readable()
-            if is_users_own(config.data):
-                stream.warn_of_copies()
-            for task in tasks:
-                started = perf_counter()
-                method.learn(task)
-                learned = perf_counter()
-                seen = stream.seen(task.index)
-                prediction = method.predict(seen.images, seen.tasks)
-                answer = conclude(prediction, config.scenario, stream.task_sizes, seen.tasks)
-                scores = score(answer, seen)
+            skipped = self._check_users_data() if sources.is_users_own(config.data) else {}
+            for count, index in enumerate(left, 1):
+                started, before = perf_counter(), meter.done
+                method = self._instance(kept, index)
+                method.reused = reused
+                task = (
+                    stream.whole() if "all at once" in method.capabilities else stream.task(index)
+                )
+                kept = learn_task(method, task, folder / store.EPOCHS)
+                learned, losses = perf_counter(), method.training_log.rows
+                stage = score(self._instance(kept, index), stream.seen(index, config.interim_share))
+                if len(stages) < len(reused_stages):
+                    losses = reused_stages[len(stages)].get("losses", [])
                 seconds = {"learn": learned - started, "evaluate": perf_counter() - learned}
-                history.append(scores | {part: round(s, 2) for part, s in seconds.items()})
-                store.write_model(folder, method.state(), history)
-                progress.advance(f"task {task.index + 1}", fitting)
-        record = make_record(folder.name, config, stream, self.bank, history)
-        store.write_record(folder / store.RECORD, record)
+                stage |= {part: round(value, 2) for part, value in seconds.items()}
+                stages.append(stage | {"passes": round(meter.done - before), "losses": losses})
+                store.write_model(folder, kept, stages)
+                shutil.rmtree(folder / store.EPOCHS, ignore_errors=True)
+                progress.advance(f"task {index + 1}", max(0, each * count - meter.done))
+        store.write_record(folder / store.RECORD, self._record(stages) | {"skipped": skipped})
 
+    def _instance(self, kept: State, index: int) -> Method:
+        method = self.method(self.config, self.bank, dict(kept))
+        method.task_sizes = self.stream.task_sizes[: index + 1]
+        return method
 
-def _out_of_memory(config: Config, device: str) -> HidekitError:
-    cure = "lower image_size"
-    if config.trains and config.accumulate < config.batch_size:
-        parts = min(2 * config.accumulate, config.batch_size)
-        cure = f"set accumulate to {parts} or more, which trains each batch in parts, or {cure}"
-    return HidekitError(f"The {device} device ran out of memory; {cure}.")
+    def _check_users_data(self) -> dict[str, int]:
+        self.stream.warn_of_copies()
+        if (path := Path(self.config.data)).suffix == ".npz":
+            return {}
+        sides = self._read(self.config.data, self.config.scenario == "domain")
+        return files.skipped(path, sum(len(own) for side in sides if side for own in side.values()))
+
+    def _record(self, stages: list[Record]) -> Record:
+        stream, bank = self.stream, self.bank
+        seconds = {part: [stage[part] for stage in stages] for part in ("learn", "evaluate")}
+        losses = zip(self.tasks, (stage.get("losses", []) for stage in stages), strict=True)
+        return {
+            "format": store.RECORD_FORMAT,
+            "id": self.folder.name,
+            "config": asdict(self.config),
+            **results(stages),
+            "classes": list(dict.fromkeys(stream.classes)),
+            **({"domains": stream.domains} if stream.domains else {}),
+            "task_sizes": stream.task_sizes,
+            "n_train": len(stream.train),
+            "n_test": len(stream.test),
+            "losses": [[task + 1, *row] for task, rows in losses for row in rows],
+            "probes": {},
+            "seconds": {"total": round(sum(map(sum, seconds.values())), 2), **seconds},
+            "passes": sum(stage.get("passes", 0) for stage in stages),
+            "device": torch.cuda.get_device_name()
+            if bank.device.type == "cuda"
+            else bank.device.type,
+            "threads": torch.get_num_threads(),
+            "precision": bank.precision,
+            **({"timm_name": bank.weights.tag} if bank.weights.tag else {}),
+            "sha256": {
+                "weights": bank.weights.sha256,
+                "backbone": bank.weights.identity,
+                "train": stream.train.digest,
+                "test": stream.test.digest,
+                "test_images": digest(sorted(image.key.hex() for image in stream.test.images)),
+            },
+            "versions": {"python": platform.python_version()}
+            | {package: version(package) for package in ("hidekit", "torch", "timm")},
+        }
+
+    def _out_of_memory(self) -> HidekitError:
+        config, cure = self.config, "lower image_size"
+        if self.method.trains and config.accumulate < config.batch_size:
+            parts = min(2 * config.accumulate, config.batch_size)
+            cure = f"set accumulate to {parts} or more, which trains each batch in parts, or {cure}"
+        return HidekitError(f"The {self.bank.device.type} device ran out of memory; {cure}.")

@@ -8,9 +8,9 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from hidekit.errors import HidekitError
+from hidekit.records import describe
 from hidekit.runs import store
 from hidekit.runs.engine import BANK, LOCKS
-from hidekit.runs.record import describe
 
 
 def inventory(out: Path) -> pd.DataFrame:
@@ -33,7 +33,7 @@ def drop_caches(out: Path) -> None:
 
 def _state(folder: Path) -> dict[str, object]:
     try:
-        done = len(store.read_model(folder, only="no tensor")[1])
+        done = len(store.read_model(folder, only="\0")[1])
         if (folder / store.RECORD).is_file():
             record = store.read_record(folder / store.RECORD)
             return {"state": "finished", "faa": record["faa"], "about": describe([record])}

@@ -1,7 +1,9 @@
 """A finished run, and the two ways to get one."""
 
 import html
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,66 +11,70 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from PIL import Image as Pillow
 from torch import Tensor
 
 from hidekit import progress
 from hidekit.bank import Bank
-from hidekit.config import Config, configure
+from hidekit.config import Config, absolute, configure, warn_of_unread, with_protocol
+from hidekit.data.arrays import as_images
 from hidekit.data.division import load_stream
-from hidekit.data.folders import as_images
+from hidekit.data.files import counted
 from hidekit.data.stream import Stream
-from hidekit.errors import HidekitError, listing
+from hidekit.errors import Absent, HidekitError, listing
 from hidekit.files import runs_folder
-from hidekit.methods import new_method
+from hidekit.methods import fingerprint
 from hidekit.methods.base import Method, Prediction
-from hidekit.methods.scenarios import conclude
-from hidekit.methods.sprompt import SPrompt
+from hidekit.records import Record, config_of, describe, method_title, title
 from hidekit.runs import store
-from hidekit.runs.continuing import settings_after
+from hidekit.runs.continuing import has_backbone, settings_after
 from hidekit.runs.engine import BANK, Job
-from hidekit.runs.record import describe
-from hidekit.validation import with_protocol
+from hidekit.runs.module import Classifier
+from hidekit.runs.scoring import predict
+from hidekit.runs.shelf import Shelf, in_words
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hidekit.figures.canvas import Plot
-
-Picture = str | Path | Pillow.Image | np.ndarray
-Pictures = Picture | Sequence[Picture]
+Pictures = Any
+"""Files, folders, zips, Pillow images, arrays or tensors: one, or several."""
 Given = int | Sequence[int] | None
+_WORTH_SAYING = 5  # Seconds.
 
 
 class Run:
     """A finished run: its record, and its model for new images. `run` and `load` return one."""
 
-    def __init__(self, folder: Path, record: store.Record) -> None:
+    def __init__(self, folder: Path, record: Record) -> None:
         self.folder = folder
-        self.record: store.Record = record | {"run_dir": str(folder)}
-        self.config = Config(**record["config"])
+        self.record: Record = record | {"run_dir": str(folder)}
+        self.config = config_of(record)
         self.faa: float = record["faa"]
         self.caa: float = record["caa"]
         self.ffm: float = record["ffm"]
+        self.bwt: float = record["bwt"]
         self.accuracy: list[list[float]] = record["accuracy"]
         self.classes: list[str] = record["classes"]
 
     def vary(self, **settings: Any) -> "Run":
         """This run with `settings` changed. A change of readout alone trains nothing."""
-        return run(**self.config.changes() | with_protocol(settings), out=self.folder.parent)
+        changes = self.config.changes()
+        if "method" in settings:  # Another class has its own settings, and its own defaults.
+            known = configure(self.config.scale, method=settings["method"]).own
+            changes = {k: v for k, v in changes.items() if k in known or k not in self.config.own}
+        return _asked(changes, settings, self.folder.parent)
 
-    def learn(self, data: str | Path, *, out: str | Path | None = None, **settings: Any) -> "Run":
+    def learn(self, data: Any, *, out: str | Path | None = None, **settings: Any) -> "Run":
         """A new run whose model also knows the classes in `data`. This one stays as it is.
 
         It needs no earlier image, so its accuracies are of the new classes, among all classes.
         """
-        inherited: dict[str, Any] = settings_after(self.folder, self.record) | {"data": data}
-        return run(**inherited | with_protocol(settings), out=out or self.folder.parent)
+        inherited = settings_after(self._stored_folder(), self.config, self.record["precision"])
+        return _asked(inherited | {"data": data}, settings, out or self.folder.parent)
 
     def logits(
         self, images: Pictures, batch_size: int | None = None, *, task: Given = None
     ) -> Tensor:
-        """[N, classes] for files, folders, Pillow images or uint8 arrays, ordered as `classes`.
+        """[N, classes], ordered as `classes`.
 
         A task-incremental run needs the `task` (from 1) of all the images, or of each.
         """
@@ -91,7 +97,31 @@ class Run:
             }
         )
 
-    def plot(self, pinned: "Run | None" = None) -> "Plot":
+    def features(self, images: Pictures, *, instructed: bool = True, task: Given = None) -> Tensor:
+        """What the head reads, as [N, width]; or, not `instructed`, the frozen features."""
+        if instructed:
+            return self._predict(images, None, task)[1].features
+        with (bank := self._predictor._bank).scratch(None):
+            return bank.uninstructed(as_images(images))
+
+    @property
+    def prompts(self) -> Tensor:
+        """One for each task, or for each member of a pool."""
+        return self._predictor.learned_prompts().clone()
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """The mean `loss` of each `term`, with its weight, by `task`, `phase` and `epoch`."""
+        import pandas as pd
+
+        columns = ["task", "phase", "epoch", "term", "loss"]
+        return pd.DataFrame(self.record.get("losses", []), columns=columns)
+
+    def module(self) -> torch.nn.Module:
+        """The finished model: from pixels [N, 3, H, W], as uint8 or from 0 to 1, to logits."""
+        return Classifier(self._predictor, self.classes).eval()
+
+    def plot(self, pinned: "Run | None" = None) -> Any:
         """The accuracy curve beside the accuracy matrix, with `pinned`'s curve for comparison."""
         from hidekit.figures.accuracy import overview
 
@@ -103,74 +133,69 @@ class Run:
         If those would exceed `gigabytes`, an image gets as many prompts as fit: its own task's,
         then the router's likeliest. Any other is computed when a readout asks for it.
         """
-        model, train, test = self._model, self._stream.train, self._stream.test
-        features = model.bank.uninstructed(train.images + test.images)
-        if not isinstance(model, SPrompt):
+        model: Any = self._model
+        bank, train, test = model._bank, self._stream.train, self._stream.test
+        features = bank.uninstructed(train.images + test.images)
+        if "task prompts" not in model.capabilities:
             return
         scores = torch.zeros(len(test), len(model.prompts))
         if self.config.router != "true":
-            scores = model.readout.task_logits(features[len(train) :])
+            scores = model.task_logits(features[len(train) :]).detach()
         scores[range(len(test)), test.tasks] = torch.inf
         fit = min(len(model.prompts), max(1, gigabytes * 1e9 / (features[0].nbytes * len(test))))
         chosen = scores.topk(int(fit)).indices
         wanted = [test.select((chosen == t).any(1)).images for t in range(len(model.prompts))]
-        with progress.job(sum(map(model.bank.missing, wanted, model.prompts))):
-            model.bank.instructed(train.images, model.prompts, train.tasks)
+        with progress.job(sum(map(bank.missing, wanted, model.prompts))):
+            bank.instructed(train.images, model.prompts, train.tasks)
             for images, prompt in zip(wanted, model.prompts, strict=True):
-                model.bank.instructed(images, [prompt], torch.zeros(len(images), dtype=torch.long))
+                bank.instructed(images, [prompt])
 
     def __repr__(self) -> str:
         rows = [f"  {name:<24}{value}" for name, value in self._facts().items()]
         return "\n".join([describe([self.record]), *rows])
 
     def _repr_html_(self) -> str:
-        from hidekit.figures.canvas import as_html
-
         rows = "".join(
             f'<tr><th style="text-align:left">{name}</th><td>{html.escape(value)}</td></tr>'
             for name, value in self._facts().items()
         )
-        title = html.escape(describe([self.record]))
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b>'
-            f"<table>{rows}</table>{as_html(self.plot())}</div>"
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(describe([self.record]))}'
+            f"</b><table>{rows}</table>{self.plot().html()}</div>"
         )
 
     def _facts(self) -> dict[str, str]:
-        record, limit = self.record, self.config.train_per_class
-        share = f"at most {limit} per class" if limit else "no limit per class"
-        by_stage = {  # APG's metrics, which weigh every image alike and not every task.
-            "Average over stages": f"{record['average_accuracy']:.2f}% of the images seen by then",
-            "Last stage": f"{record['last_accuracy']:.2f}% of all images",
-        }
-        return {
+        record, config = self.record, self.config
+        limit = f"at most {config.train_per_class}" if config.train_per_class else "no limit"
+        even = len(set(map(sum, record["task_confusion"]))) == 1  # Then APG's metrics add nothing.
+        facts = {
             "Final accuracy (FAA)": f"{self.faa:.2f}%",
             "Cumulative (CAA)": f"{self.caa:.2f}%",
             "Forgetting (FFM)": f"{self.ffm:.2f} points",
-            **(by_stage if self.config.method == "apg" or self.config.first_task else {}),
+            "Average over stages": not even
+            and f"{record['average_accuracy']:.2f}% of the images seen by then",
+            "Last stage": not even and f"{record['last_accuracy']:.2f}% of all images",
             "New-task accuracy": f"{record['new_task_accuracy']:.2f}%",
             "Task-identity accuracy": f"{record['task_accuracy']:.2f}%",
             "Tasks": f"{len(record['task_sizes'])}, with {len(self.classes)} classes",
-            "Images": f"{record['n_train']} training ({share}), "
-            f"{record['n_test']} {self.config.split}",
-            "Time": f"{record['seconds']['total']:.0f} s on {record['device']} "
-            f"in {record['precision']}",
-            "Run": self.folder.name,
+            "Images": f"{record['n_train']} training ({limit} per class), {record['n_test']} {config.split}",
+            "Earlier stages": config.interim_share < 1
+            and f"scored on {config.interim_share:.0%} of those",
+            "Skipped files": counted(record.get("skipped", {})),
+            "Time": f"{record['seconds']['total']:.0f} s on {record['device']} in {record['precision']}",
+            "Run": record["id"],
         }
+        return {name: value for name, value in facts.items() if value}
 
     def _predict(
         self, pictures: Pictures, batch_size: int | None, task: Given
     ) -> tuple[list[str], Prediction]:
         if batch_size is not None and batch_size < 1:
             raise HidekitError(f"batch_size must be above 0, not {batch_size}.")
-        images, bank = as_images(pictures), self._predictor.bank
-        given = self._given(task, len(images))
-        with bank.scratch(batch_size):
-            prediction = self._predictor.predict(images, given)
-        return [image.name for image in images], self._conclude(prediction, given)
-
-    def _conclude(self, prediction: Prediction, given: Tensor | None) -> Prediction:
-        return conclude(prediction, self.config.scenario, self.record["task_sizes"], given)
+        images, method = as_images(pictures), self._predictor
+        with method._bank.scratch(batch_size):
+            prediction = predict(method, images, self._given(task, len(images)))
+        return [image.name for image in images], prediction
 
     def _given(self, task: Given, images: int) -> Tensor | None:
         if self.config.scenario != "task":
@@ -186,36 +211,63 @@ class Run:
             )
         return torch.tensor(tasks).long().expand(images) - 1
 
+    def _stored_folder(self) -> Path:
+        """Whatever needs the model asks here first. A study's shipped run is then made."""
+        return self.folder
+
+    def _stored_probe(self, key: str) -> Any:
+        """A probe's columns, where a run stands in for its model with those."""
+
     @cached_property
     def _predictor(self) -> Method:
         """The saved model alone: no stored features, no data."""
-        return self._load(None)
+        return self._load(banked=False)
 
     @cached_property
     def _model(self) -> Method:
         """The saved model over the feature bank, for probes."""
-        return self._load(self.folder.parent / BANK)
+        return self._load(banked=True)
 
     @cached_property
     def _stream(self) -> Stream:
+        self._stored_folder()
         if self.config.continues:
             raise HidekitError("This needs every task's images, and a run from learn has not.")
-        stream, hashes = load_stream(self.config), self.record["sha256"]
-        if (stream.train.digest, stream.test.digest) != (hashes["train"], hashes["test"]):
-            raise HidekitError(f"The images of {self.config.data} have changed since this run.")
+        try:
+            stream, hashes = load_stream(self.config), self.record["sha256"]
+        except Absent as error:
+            raise Absent(f"{error} If the run's data has moved, load it with data=.") from error
+        same = (stream.train.digest, stream.test.digest) == (hashes["train"], hashes["test"])
+        if not same or list(dict.fromkeys(stream.classes)) != self.classes:
+            raise HidekitError(f"The images of {self.config.data} are not those of this run.")
         return stream
 
-    def _load(self, bank_folder: Path | None) -> Method:
+    def _bank(self, banked: bool) -> Bank:
         """In the precision that it was trained in, on this machine's device unless kept off it."""
-        device: Any = "cpu" if self.config.device == "cpu" else "auto"
+        folder, device = self._stored_folder(), "cpu" if self.config.device == "cpu" else "auto"
         config = replace(self.config, device=device, precision=self.record["precision"])
-        bank = Bank(config, bank_folder)
-        if bank.weights.sha256 != self.record["sha256"]["weights"]:
-            raise HidekitError(
-                f"The weights of {self.config.backbone} have changed since this run."
+        try:
+            bank = Bank(
+                config, folder.parent / BANK if banked else None, self.record.get("timm_name")
             )
-        method = new_method(self.config, bank, to_learn=False)
-        method.load(store.read_model(self.folder)[0])
+        except Absent as error:
+            raise Absent(
+                f"{error} If the run's backbone has moved, load it with backbone=."
+            ) from error
+        if not has_backbone(self.record, bank):
+            raise HidekitError(
+                f"The weights or the configuration of {config.backbone} are not those of this run."
+            )
+        return bank
+
+    def _load(self, banked: bool) -> Method:
+        bank, kind = self._bank(banked), self.config.method_class
+        if fingerprint.has_changed(self.config.method):
+            warnings.warn(
+                f"The code of {kind.__name__} may have changed since this run.", stacklevel=2
+            )
+        method = kind(self.config, bank, store.read_model(self.folder)[0])
+        method.task_sizes = self.record["task_sizes"]
         return method
 
 
@@ -225,31 +277,50 @@ def run(scale: str | None = None, *, out: str | Path | None = None, **settings: 
     `scale` defaults to `$HIDEKIT_SCALE`, or `demo`. `settings` change its preset, and
     docs/settings.md lists them. `out` is the folder that holds runs.
     """
-    job = Job(configure(scale, **settings), runs_folder(out))
-    job.finish()
-    record = store.read_record(job.folder / store.RECORD)
-    asked = {"config": asdict(job.config)}
-    if Config(**record["config"]).key() != job.config.key():  # The same files, in a new place.
-        store.amend_record(job.folder, lambda old: old | asked)
+    return _asked({"scale": scale}, settings, out)
+
+
+def _asked(inherited: dict[str, Any], settings: dict[str, Any], out: str | Path | None) -> Run:
+    config = configure(**inherited | with_protocol(settings))
+    warn_of_unread(settings, [config.method])
+    return start(config, runs_folder(out))
+
+
+def start(config: Config, out: Path) -> Run:
+    shelf = Shelf(out)
+    job = shelf.job(config)
+    if not (job and job.finished):
+        if (seconds := shelf.seconds(config)) >= _WORTH_SAYING:
+            what = f"{method_title(config)} on {title(config.data)} at {config.scale} scale"
+            progress.say(
+                f"Running {what}: {in_words(seconds)} here{'' if job else ', after downloads'}."
+            )
+        job = job or Job(config, out)
+        if not job.finished:
+            job.finish()
+    record, asked = store.read_record(job.folder / store.RECORD), {"config": asdict(config)}
+    if config_of(record).key() != config.key():  # The same files, in a new place.
+        with suppress(HidekitError):  # It may be read-only.
+            store.amend_record(job.folder, lambda old: old | asked)
     return Run(job.folder, record | asked)
 
 
-def as_records(source: "Runs") -> list[store.Record]:
-    """The records of a run, a record, or several of either."""
-    items = [source] if isinstance(source, Run | dict) else source
-    return [item.record if isinstance(item, Run) else item for item in items]
-
-
-Runs = Run | store.Record | Sequence[Run | store.Record]
-
-
-def load(run_dir: str | Path) -> Run:
-    """Open a finished run's folder."""
+def load(
+    run_dir: str | Path, *, backbone: str | Path | None = None, data: str | Path | None = None
+) -> Run:
+    """Open a finished run's folder. If its `backbone` or `data` has moved, give the new place."""
     folder = Path(run_dir).expanduser().resolve()
-    if (folder / store.RECORD).is_file():
-        return Run(folder, store.read_record(folder / store.RECORD))
-    if (folder / store.MODEL).is_file():
-        raise HidekitError(f"The run in {folder} is unfinished; start it again to resume it.")
-    inside = sorted(file.parent for file in folder.glob(f"*/{store.RECORD}"))
-    hint = f"; choose from: {listing(inside)}" if inside else f": it has no {store.RECORD}"
-    raise HidekitError(f"{folder} is not a run's folder{hint}.")
+    if not (folder / store.RECORD).is_file():
+        if (folder / store.MODEL).is_file():
+            raise HidekitError(f"The run in {folder} is unfinished; start it again to resume it.")
+        inside = sorted(file.parent for file in folder.glob(f"*/{store.RECORD}"))
+        hint = f"; choose from: {listing(inside)}" if inside else f": it has no {store.RECORD}"
+        raise HidekitError(f"{folder} is not a run's folder{hint}.")
+    record = store.read_record(folder / store.RECORD)
+    moved = {k: absolute(v) for k, v in {"backbone": backbone, "data": data}.items() if v}
+    opened = Run(folder, record | {"config": record["config"] | moved})
+    if backbone:
+        opened._bank(banked=False)
+    if data:
+        _ = opened._stream
+    return opened

@@ -2,25 +2,27 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from hidekit.config import KEYS, SCALES, Config, configure
-from hidekit.errors import HidekitError, check_choice
+from hidekit.config import Config, configure, converted, warn_of_unread, with_protocol
+from hidekit.data import arrays
+from hidekit.errors import HidekitError
 from hidekit.files import runs_folder
+from hidekit.methods import method_class, method_name
 from hidekit.runs import store
-from hidekit.runs.engine import Job
+from hidekit.runs.shelf import Shelf
 from hidekit.runs.workers import Order, Outcome, carry_out, check_place
-from hidekit.validation import with_protocol
 
 _ALWAYS = ("scale", "method", "recipe", "data", "backbone", "seed")
-_METRICS = "faa", "caa", "ffm", "new_task_accuracy", "task_accuracy"
-_METRICS_OF_APG = "average_accuracy", "last_accuracy"
-_COLUMNS = (*_METRICS, *_METRICS_OF_APG, "seconds", "run_dir", "error")
+METRICS = (
+    *("faa", "caa", "ffm", "bwt", "new_task_accuracy", "task_accuracy"),
+    *("average_accuracy", "last_accuracy"),
+)
 
 
 def sweep(
@@ -37,63 +39,69 @@ def sweep(
     for each combination. One that failed has its `error` and no metrics, and stops no other.
     """
     check_place(on, slurm)
-    if scale is not None:
-        check_choice("scale", scale, SCALES)
-    axes, folder = {key: _values(key, given) for key, given in settings.items()}, runs_folder(out)
-    points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    configs = [_configure(scale, point) for point in points]
-    # A worker elsewhere would find its stored run too, but only after waiting for a GPU.
-    stored = [record for _, record in store.records_in(folder)] if on != "here" else []
-    precisions = {(Config(**record["config"]).key(), record["precision"]) for record in stored}
-    outcomes: dict[Config, Outcome | None] = {
-        config: _finished(config, precisions, folder)
-        for config in configs
-        if isinstance(config, Config)
-    }
-    left = [config for config, outcome in outcomes.items() if outcome is None]
-    outcomes |= zip(left, carry_out(list(map(Order, left)), folder, on, slurm), strict=True)
+    usual, points, shelf = asdict(configure(scale)), grid(settings), Shelf(runs_folder(out))
+    if len(methods := {point.get("method", usual["method"]) for point in points}) == 1:
+        warn_of_unread(settings, methods)
+    configs: list[Config | HidekitError] = []
+    outcomes: dict[Config, Outcome] = {}
+    for point in points:
+        try:
+            configs.append(config := configure(scale, **point))
+        except HidekitError as error:
+            configs.append(error)
+            continue
+        # A worker elsewhere would find its stored run too, but only after waiting for a GPU.
+        with suppress(HidekitError):
+            outcomes |= {config: found[0]} if on != "here" and (found := shelf.find(config)) else {}
+    left = [*dict.fromkeys(c for c in configs if isinstance(c, Config) and c not in outcomes)]
+    outcomes |= zip(left, carry_out(list(map(Order, left)), shelf.out, on, slurm), strict=True)
     rows = [
-        point | asdict(config) | _results(outcomes[config])
+        point | asdict(config) | config.own | _results(outcomes[config])
         if isinstance(config, Config)
-        else asdict(configure(scale)) | point | _results(config)
+        else usual | point | _results(config)
         for point, config in zip(points, configs, strict=True)
     ]
-    return pd.DataFrame(rows, columns=[*dict.fromkeys([*_ALWAYS, *axes]), *_COLUMNS])
+    columns = *dict.fromkeys([*_ALWAYS, *settings]), *METRICS, "seconds", "run_dir", "error"
+    return pd.DataFrame(rows, columns=columns)
+
+
+def grid(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Every combination. A mistyped name or value stops it before any run starts.
+
+    A setting that one method declares for itself is left out for the others.
+    """
+    axes = {key: _values(key, given) for key, given in settings.items()}
+    axes |= {"method": [*map(method_name, axes["method"])]} if "method" in axes else {}
+    own = {name: configure("demo", method=name).own for name in axes.get("method", [Config.method])}
+    points = []
+    for values in product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        mine = own[method := point.get("method", Config.method)]
+        point = {
+            k: v for k, v in point.items() if k in mine or all(k not in o for o in own.values())
+        }
+        converted(with_protocol(point), method_class(method))
+        points += [point] if point not in points else []
+    return points
 
 
 def _values(key: str, given: Any) -> list[Any]:
-    """An axis of the grid. A mistyped name or value stops the sweep before any run starts."""
-    check_choice("setting", key, (*KEYS, "protocol"))
     several = isinstance(given, Iterable) and not isinstance(given, str)
-    if not (values := list(dict.fromkeys(given)) if several else [given]):
+    if key == "data":
+        each = given if several and not arrays.is_in_memory(given) else [given]
+        return [arrays.save(data) if arrays.is_in_memory(data) else data for data in each]
+    if not (values := list(given) if several else [given]):
         raise HidekitError(f"{key} has no values, so the grid is empty.")
-    for value in values:
-        Config(**with_protocol({key: value}))
+    if key == "class_order" and several:  # One order is itself a list.
+        return [
+            tuple(map(str, v)) for v in ([values] if pd.api.types.is_scalar(values[0]) else values)
+        ]
     return values
 
 
-def _configure(scale: str | None, point: dict[str, Any]) -> Config | HidekitError:
-    try:
-        return configure(scale, **point)
-    except HidekitError as error:
-        return error
-
-
-def _finished(config: Config, precisions: set[tuple[str, str]], out: Path) -> Path | None:
-    """The stored run, checked against today's data and weights, without needing its device."""
-    key = config.key()
-    for precision in sorted(precision for own, precision in precisions if own == key):
-        with suppress(HidekitError):
-            if config.precision in ("auto", precision):
-                job = Job(replace(config, device="cpu", precision=precision), out)  # type: ignore[arg-type]
-                if job.finished:
-                    return job.folder
-    return None
-
-
-def _results(outcome: Outcome | None) -> dict[str, Any]:
+def _results(outcome: Outcome) -> dict[str, Any]:
     if not isinstance(outcome, Path):
         return {"error": str(outcome)}
     record = store.read_record(outcome / store.RECORD)
-    metrics = {name: record[name] for name in (*_METRICS, *_METRICS_OF_APG)}
+    metrics = {name: record[name] for name in METRICS}
     return metrics | {"seconds": record["seconds"]["total"], "run_dir": str(outcome)}

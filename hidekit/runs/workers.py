@@ -2,10 +2,11 @@
 
 import copyreg
 import os
+import re
 import shlex
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from time import sleep
@@ -15,10 +16,10 @@ import submitit
 import torch
 from submitit.core.utils import FailedJobError, UncompletedJobError
 
-from hidekit import naming
 from hidekit.config import Config
 from hidekit.errors import HidekitError, check_choice
-from hidekit.runs.run import Run, run
+from hidekit.methods import fingerprint
+from hidekit.runs.run import Run, start
 
 PLACES = ("here", "gpus", "slurm")
 _SLURM = {"job_name": "hidekit", "time": 240, "gpus_per_node": 1, "cpus_per_task": 8, "mem": "32G"}
@@ -54,7 +55,7 @@ class _Share(submitit.helpers.Checkpointable):
 
     def _attempt(self, order: Order) -> Outcome:
         try:
-            result = run(**order.config.changes(), out=self.out)
+            result = start(order.config, self.out)
             if order.then:
                 order.then(result)
         except UncompletedJobError:  # submitit's own way to end a job.
@@ -80,13 +81,16 @@ def carry_out(
     check_place(on, slurm)
     if on == "here" or not orders:
         return _Share(orders, out)()
+    options = {k: v for k, v in (_SLURM | dict(slurm or {})).items() if v is not None}
+    if on == "gpus" or any(value and re.search("gpu|gres", key) for key, value in options.items()):
+        orders = [_on_cuda(order) for order in orders]
     groups: dict[str, list[int]] = {}
     for index, order in enumerate(orders):
         groups.setdefault(order.config.training_key(), []).append(index)
-    own = [*map(naming.class_of, filter(naming.is_own, {order.config.method for order in orders}))]
+    own = [*{o.config.method_class for o in orders if fingerprint.is_users(o.config.method)}]
     shares = [_Share([orders[index] for index in group], out, own) for group in groups.values()]
     logs = out / _LOGS
-    jobs = _on_gpus(shares, logs) if on == "gpus" else _on_slurm(shares, logs, slurm or {})
+    jobs = _on_gpus(shares, logs) if on == "gpus" else _on_slurm(shares, logs, options)
     outcomes: dict[int, Outcome] = {}
     for group, job in zip(groups.values(), jobs, strict=True):
         try:
@@ -95,6 +99,14 @@ def carry_out(
             died = HidekitError(f"Its worker ended early; see {job.paths.stderr}.")
             outcomes |= dict.fromkeys(group, died)
     return [outcomes[index] for index in range(len(orders))]
+
+
+def _on_cuda(order: Order) -> Order:
+    """A worker that cannot use the GPU that it was given must fail, not take days on its CPU."""
+    config = order.config
+    return replace(
+        order, config=replace(config, device="cuda") if config.device == "auto" else config
+    )
 
 
 def local_gpus() -> list[str]:
@@ -122,8 +134,7 @@ def _on_gpus(shares: list[_Share], logs: Path) -> list[submitit.Job]:
     return jobs
 
 
-def _on_slurm(shares: list[_Share], logs: Path, options: Mapping[str, Any]) -> list[submitit.Job]:
-    chosen = {key: value for key, value in (_SLURM | dict(options)).items() if value is not None}
+def _on_slurm(shares: list[_Share], logs: Path, chosen: Mapping[str, Any]) -> list[submitit.Job]:
     if not isinstance(chosen.get("time", 0), int):  # Only then can submitit queue a job again.
         raise HidekitError(f"Slurm's time must be a number of minutes, not {chosen['time']!r}.")
     try:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _SMOOTHING = 0.1
+_GROUPS = 12  # A batch is in random order, and its parts each get one draw of the operations.
 
 
 def distort(
@@ -18,6 +19,6 @@ def distort(
     )
     with torch.random.fork_rng([]):  # torchvision draws from the global generator.
         torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=random)))
-        changed = torch.stack([each(image) for image in pixels.float().round().byte()])
+        changed = torch.cat([each(part) for part in pixels.float().round().byte().chunk(_GROUPS)])
         mixed, targets = mix(changed.float(), labels)
     return mixed, (1 - _SMOOTHING) * targets + _SMOOTHING / classes

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from hidekit.data.stream import Task
-from hidekit.methods.base import State, pack, unpack
-from hidekit.readout.statistics import ClassStatistics, Mixtures, summarise
+from hidekit.methods.base import pack, unpack
+from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
+from hidekit.tensors import State
 
 _JITTER = 1e-5
 

@@ -1,4 +1,11 @@
-"""APG's five losses."""
+"""APG's five losses, named as in the supplement's Table A5. Each is a mean over its batch.
+
+L_cls  = CE(head(f), y)           on the task's images, over all seen classes
+L_conC = CE(head(f̃), y)           on features f̃ drawn from the knowledge pool
+L_conA = |APG(ṽ) − p̄_y|           on queries ṽ drawn from it; p̄_y is the class's mean prompt
+L_attn = CE(scores, y)            of an image's query on the candidates, in every head
+L_tri  = softplus(d⁺ − d⁻)        on the prompts of both batches
+"""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -9,7 +16,7 @@ from torch import Tensor
 
 from hidekit.methods.apg.knowledge import Recalled
 from hidekit.methods.apg.network import generate, proxy_logits
-from hidekit.methods.base import State
+from hidekit.tensors import State
 
 
 class Seen(NamedTuple):
@@ -64,6 +71,5 @@ def triplet(prompts: Tensor, labels: Tensor) -> Tensor:
     valid = (same.sum(1) > 1) & ~same.all(1)
     farthest = (distances * same).amax(1)
     nearest = distances.masked_fill(same, torch.inf).amin(1)
-    return F.softplus((farthest - nearest).where(valid, -torch.inf)).sum() / valid.sum().clamp(
-        min=1
-    )
+    each = F.softplus((farthest - nearest).where(valid, -torch.inf))
+    return each.sum() / valid.sum().clamp(min=1)

@@ -5,48 +5,99 @@ then trains on the pool alone, which by now has the new classes too.
 """
 
 import math
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hidekit import progress
-from hidekit.bank import Bank
-from hidekit.config import Config
-from hidekit.data.images import Image, stack
+from hidekit.data.images import Image
 from hidekit.data.stream import Task
 from hidekit.errors import HidekitError
-from hidekit.hardware import generator, on_device
-from hidekit.methods import trainer
+from hidekit.hardware import send
 from hidekit.methods.apg import network as parts
 from hidekit.methods.apg.distortion import distort
 from hidekit.methods.apg.knowledge import Knowledge, memorise
 from hidekit.methods.apg.losses import Seen, losses
-from hidekit.methods.base import State
-from hidekit.methods.finetune import WholeNetwork
-from hidekit.methods.trainer import Batch, Optimiser, warm_cosine
+from hidekit.methods.base import Config, Load, without
+from hidekit.methods.finetune import (
+    PASSES,
+    FirstTask,
+    WholeNetwork,
+    apg_batch,
+    first_stage,
+    from_scratch,
+)
+from hidekit.methods.optimiser import Optimiser, Terms
+from hidekit.methods.trainer import Batch, is_plain, warm_cosine
+from hidekit.settings import Count, CountOrZero, UpTo, Weight
+from hidekit.tensors import State
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
 
+LOSSES = {"cls": "L_cls", "conc": "L_conC", "cona": "L_conA", "attn": "L_attn", "tri": "L_tri"}
 STAGES_KEPT = 4  # The generators of so many last stages are kept, for the supplement's Fig. A3.
 _HEAD = ("proxies", "proxy_bias")
 _UPPER_LR = 1e-3
-_MOST_BYTES = 2**31  # Of the lower blocks' output, held in memory.
+_MOST_BYTES = 2**31  # Of the lower blocks' output, held on the device.
+
+
+def possible_losses(config: Config) -> list[str]:
+    """Without a generator, only the head's."""
+    return list(LOSSES)[: None if config.generated_prompts else 2]
+
+
+def loss_weights(config: Config) -> dict[str, float]:
+    """Of the losses that are on."""
+    return {name: w for name in possible_losses(config) if (w := getattr(config, f"{name}_weight"))}
 
 
 class APG(WholeNetwork):
-    def __init__(self, config: Config, bank: Bank) -> None:
-        super().__init__(config, bank)
-        self._lower: dict[bytes, Tensor] = {}
+    name, title, colour = "apg", "APG", "#117733"
+    capabilities = ("scratch", "generator")
+    without_settings = ("clip",)
+
+    class Settings(FirstTask):
+        generator_block: Count = 6
+        generated_prompts: Annotated[int, UpTo(64, from_zero=True)] = 1
+        cls_weight: Weight = 1.0
+        conc_weight: Weight = 1.0
+        cona_weight: Weight = 1.0
+        attn_weight: Weight = 1.0
+        tri_weight: Weight = 1.0
+        distort: bool = True
+        knowledge_epochs: Count = 20
+        knowledge_growth: CountOrZero = 5
+        knowledge_draws: Count = 2000
+        knowledge_batch: Annotated[int, UpTo(16_384)] = 512
+
+    recipes = {
+        "": {"schedule": "warm-cosine", "normalise": "native"},
+        # Without augmentation, the blocks below the generator see each image once.
+        "small": {"lr": 0.001, "crop": 1, "flip": False, "distort": False}
+        | {"knowledge_epochs": 10, "knowledge_growth": 0, "knowledge_draws": 16}
+        | {"knowledge_batch": 128},
+        "small scratch": {"generator_block": 4},
+        "small scratch scale=laptop": {"head_lr": 0.01, "knowledge_draws": 1000},
+        # The released configurations.
+        "published": {"knowledge_draws": 600, "knowledge_growth": 10},
+        "published data=cifar100": {"knowledge_draws": 2000, "knowledge_growth": 5},
+        "published data=imagenet100": {"knowledge_draws": 5200, "knowledge_growth": 5},
+        "published pretrained": {"epochs": 100, "tri_weight": 0} | apg_batch(192),
+        "published scratch": {"generator_block": 10},
+        "recipe=released": {"crop_area": 0.08, "brightness": 0},
+        "backbone=scratch-small": {"generator_block": 4},
+    }
 
     @cached_property
     def backbone(self) -> "Backbone":
-        vit = self.network.requires_grad_(False) if self.config.from_scratch else self.bank.backbone
+        vit = (
+            self.network.requires_grad_(False) if from_scratch(self.config) else self.bank.backbone
+        )
         if self.config.generator_block >= vit.depth or vit.width % parts.HEADS:
             raise HidekitError(
                 f"APG needs generator_block={self.config.generator_block} below the backbone's "
@@ -55,8 +106,8 @@ class APG(WholeNetwork):
         return vit
 
     def learn(self, task: Task) -> None:
-        random = generator(self.config.seed, "apg", task.index)
-        anew = self.config.from_scratch and task.index == 0
+        random = self.training_log.generator(self.config.seed, "apg", task.index)
+        anew = from_scratch(self.config) and task.index == 0
         upper = self._first_stage(task, random) if anew else []
         self._grow(task, random)
         self._phase_a(task, upper, random)
@@ -67,7 +118,7 @@ class APG(WholeNetwork):
         if self._phase_b(task, random):
             self._memorise(task)
         for image in task.images:
-            self._lower.pop(image.key, None)
+            self.bank.memory.pop(image.key, None)
         forgotten = f"stage{task.index - STAGES_KEPT}."
         self.kept = {k: v for k, v in self.kept.items() if not k.startswith(forgotten)}
 
@@ -81,39 +132,32 @@ class APG(WholeNetwork):
         """The prompts that the generator gave after task `stage`: [N, n, width]."""
         start = f"stage{stage}."
         then = {k.removeprefix(start): v for k, v in self.kept.items() if k.startswith(start)}
-        queries = torch.cat([tokens[:, 0] for tokens in self._tokens(images)])
-        return parts.generate(self.kept | then, queries).prompts
-
-    def work(self, task: Task, test_images: Sequence[Image]) -> float:
-        config, first = self.config, self.config.from_scratch and task.index == 0
-        epochs = config.epochs + first * (config.first_epochs or 0)
-        tested = len(test_images) * max(1, config.tasks - task.index)
-        return len(task.images) * (trainer.step_cost(config) * epochs + 2) + tested
+        return parts.generate(self.kept | then, self._pass(images)[0]).prompts
 
     def _first_stage(self, task: Task, random: torch.Generator) -> list[Tensor]:
         """Train the whole ViT. Its upper blocks then start afresh, and are returned to train."""
-        config, vit = trainer.first_stage(self.config), self.backbone.requires_grad_()
+        config, vit = first_stage(self.config), self.backbone.requires_grad_()
         upper = vit.vit.blocks[config.generator_block :]
         untrained = {name: tensor.clone() for name, tensor in upper.state_dict().items()}
         head = self._trainable(parts.new_head(len(task.classes), vit.width, random))
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Terms:
             pixels, _, targets = self._view(batch, task, random)
-            features = vit(pixels, tokens=batch.tokens)
-            return F.cross_entropy(parts.proxy_logits(head, features), targets)
+            logits = parts.proxy_logits(head, vit(pixels, tokens=batch.tokens))
+            return {"L_cls": F.cross_entropy(logits, targets)}
 
         def schedule(config: Config, step: int, steps: int) -> float:
             return warm_cosine(step / (config.epochs * steps), 10 / 450, 0.001, 0.05)
 
         optimiser = self._optimiser([([*vit.parameters(), *head.values()], config.lr)])
-        trainer.train(task, loss, optimiser, config, vit, "the ViT", schedule)
+        own = {"config": config, "phase": "the ViT", "schedule": schedule, "passes": PASSES}
+        self.minimise(task, loss, optimiser, **own)
         vit.requires_grad_(False)
         upper.load_state_dict(untrained)
         return list(upper.requires_grad_().parameters())
 
     def _grow(self, task: Task, random: torch.Generator) -> None:
         classes, width, first = len(task.classes), self.backbone.width, task.index == 0
-        self.append("task_sizes", torch.tensor([classes]))
         for name, rows in parts.new_head(classes, width, random).items():
             self.append(name, rows)
         if self.config.generated_prompts:
@@ -126,59 +170,62 @@ class APG(WholeNetwork):
         config, vit, block = self.config, self.backbone, self.config.generator_block
         own, optimiser = self._start(task, upper)
         pool = Knowledge(self.kept, config.knowledge_batch, vit.device) if task.index else None
-        unchanged = config.crop == 1 and not config.flip and not config.distort
-        lower = torch.cat(list(self._tokens(task.images))).to(vit.device) if unchanged else None
-        dropout = on_device(random, vit.device)
+        lower = None
+        if is_plain(config) and not config.distort:
+            lower = self._all_lower(task.images)
+        dropout = self.training_log.generator(config.seed, "apg", task.index, device=vit.device)
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Terms:
             pixels, labels, targets = self._view(batch, task, random)
             x = vit.stem(pixels, block) if lower is None else lower[batch.rows]
 
             def finish(prompts: Tensor | None) -> Tensor:
                 return vit.finish(x, block, inputs=prompts, tokens=batch.tokens)
 
-            seen, joined = Seen(x[:, 0], labels, targets, finish), self._joined(own, task)
+            seen, joined = Seen(x[:, 0], labels, targets, finish), self._joined(own)
             recalled = pool.draw(random) if pool else None
-            return self._total(losses(joined, config.apg_losses, seen, recalled, dropout))
+            return self._weighted(losses(joined, loss_weights(config), seen, recalled, dropout))
 
-        if pool or config.apg_losses.keys() - {"conc", "cona"}:
-            stage = f"phase A of task {task.index + 1}"
-            trainer.train(task, loss, optimiser, config, vit, stage)
-            self._keep(own, task)
+        if pool or loss_weights(config).keys() - {"conc", "cona"}:
+            self.minimise(task, loss, optimiser, phase="phase A", passes=1.1)
+            self._keep(own)
 
     def _phase_b(self, task: Task, random: torch.Generator) -> bool:
         """Whether it changed the generator. After the first task it trains only the head."""
-        config, stage = self.config, f"phase B of task {task.index + 1}"
-        wanted = config.apg_losses.keys() & ({"conc", "cona"} if task.index else {"conc"})
+        config, log = self.config, self.training_log
+        wanted = loss_weights(config).keys() & ({"conc", "cona"} if task.index else {"conc"})
         own, optimiser = self._start(task, [])
         pool = Knowledge(self.kept, config.knowledge_batch, self.bank.device)
         epochs = config.knowledge_epochs + config.knowledge_growth * task.index
         steps = math.ceil(epochs * config.knowledge_draws / pool.per_class) if wanted else 0
-        for step in range(steps):
-            total = self._total(losses(self._joined(own, task), wanted, None, pool.draw(random)))
-            optimiser.step(total, warm_cosine(step / steps, min(5 / epochs, 0.25), 0.01, 0.1))
-            progress.advance(stage, 0)
-        trainer.check_finite(optimiser.parameters, stage)
-        self._keep(own, task)
+        for epoch, some in enumerate(torch.arange(steps).chunk(epochs) if steps else (), 1):
+            terms = []
+            for step in some.tolist():
+                found = losses(self._joined(own), wanted, None, pool.draw(random))
+                rate = warm_cosine(step / steps, min(5 / epochs, 0.25), 0.01, 0.1)
+                terms.append(optimiser.step([self._weighted(found)], rate))
+                progress.advance(log.stage("phase B"), 0)
+            log.end_epoch("phase B", epoch, terms, optimiser)
+        self._keep(own)
         return "cona" in wanted
 
     def _start(self, task: Task, upper: list[Tensor]) -> tuple[State, Optimiser]:
         """Copies of what a phase trains: the head, the generator and the task's own candidates."""
         head, rest = self._trainable({name: self.kept[name] for name in _HEAD}), self._generator()
         if rest:
+            self._old = send(rest["candidates"][: task.classes.start], self.bank.device)
             rest["candidates"] = rest["candidates"][task.classes.start :]
         rest = self._trainable(rest)
         groups = [([*head.values()], self.config.head_lr), ([*rest.values()], self.config.lr)]
         return head | rest, self._optimiser([*groups, (upper, _UPPER_LR)])
 
-    def _joined(self, own: State, task: Task) -> State:
+    def _joined(self, own: State) -> State:
         if "candidates" not in own:
             return own
-        old = self.kept["candidates"][: task.classes.start].to(self.bank.device, non_blocking=True)
-        return own | {"candidates": torch.cat([old, own["candidates"]])}
+        return own | {"candidates": torch.cat([self._old, own["candidates"]])}
 
-    def _keep(self, own: State, task: Task) -> None:
-        self.kept |= {name: t.detach().cpu() for name, t in self._joined(own, task).items()}
+    def _keep(self, own: State) -> None:
+        self.kept |= {name: t.detach().cpu() for name, t in self._joined(own).items()}
 
     def _generator(self) -> State:
         names = parts.GENERATOR, "candidates"
@@ -190,8 +237,8 @@ class APG(WholeNetwork):
     def _optimiser(self, groups: list[tuple[list[Tensor], float]]) -> Optimiser:
         return Optimiser([g for g in groups if g[0]], self.bank.precision, "adamw", fused=True)
 
-    def _total(self, terms: dict[str, Tensor]) -> Tensor:
-        return torch.stack([self.config.apg_losses[name] * terms[name] for name in terms]).sum()
+    def _weighted(self, terms: Terms) -> Terms:
+        return {LOSSES[k]: getattr(self.config, f"{k}_weight") * v for k, v in terms.items()}
 
     def _view(self, batch: Batch, task: Task, random: torch.Generator) -> tuple[Tensor, ...]:
         """The pixels to train on, their labels among all seen classes, and their targets."""
@@ -207,32 +254,61 @@ class APG(WholeNetwork):
         prompts = parts.generate(own, queries).prompts if own else queries[:, None][:, :0]
         self.kept |= memorise(self.kept, task, queries, features, prompts)
 
-    def _pass(self, images: Sequence[Image]) -> tuple[Tensor, Tensor]:
+    def _pass(self, images: Sequence[Image]) -> tuple[Tensor, ...]:
         """Each image's query and feature."""
         vit, block = self.backbone, self.config.generator_block
-        own = {name: tensor.to(vit.device) for name, tensor in self._generator().items()}
+        own = {name: send(tensor, vit.device) for name, tensor in self._generator().items()}
 
-        def upper(tokens: Tensor) -> Tensor:
-            x = tokens.to(vit.device)
-            return vit.finish(
-                x, block, inputs=parts.generate(own, x[:, 0]).prompts if own else None
-            )
+        def forward(pixels: Tensor, rows: Tensor) -> Tensor:
+            x = self._lower(images, pixels, rows)
+            prompts = parts.generate(own, x[:, 0]).prompts if own else None
+            return torch.stack([x[:, 0], vit.finish(x, block, inputs=prompts)], dim=1)
 
-        rows = [(x[:, 0].clone(), self.bank.one_batch(upper, x)) for x in self._tokens(images)]
-        queries, features = map(torch.cat, zip(*rows, strict=True))
-        return queries, features
+        return self.bank.passing(images, forward, torch.arange(len(images))).unbind(1)
 
-    def _tokens(self, images: Sequence[Image]) -> Iterator[Tensor]:
-        """The frozen lower blocks' output, batch by batch. It is remembered while there is room."""
-        bank, stem = self.bank, partial(self.backbone.stem, blocks=self.config.generator_block)
-        with progress.job(len(images)):
-            for start in range(0, len(images), bank.batch_size):
-                batch, new = images[start : start + bank.batch_size], {}
-                if missing := [image for image in batch if image.key not in self._lower]:
-                    rows = bank.one_batch(stem, stack(missing, self.config.image_size))
-                    new = {image.key: row for image, row in zip(missing, rows, strict=True)}
-                    if bank.folder and len(self._lower) * rows[0].nbytes < _MOST_BYTES:
-                        self._lower |= new
-                known = ChainMap(new, self._lower)
-                yield torch.stack([known[image.key] for image in batch])
-                progress.advance("features", len(batch))
+    def _all_lower(self, images: Sequence[Image]) -> Tensor:
+        """They stay on the device."""
+        batches = []
+
+        def forward(pixels: Tensor, rows: Tensor) -> Tensor:
+            batches.append(self._lower(images, pixels, rows))
+            return batches[-1][:, 0]
+
+        self.bank.passing(images, forward, torch.arange(len(images)))
+        return torch.cat(batches)[: len(images)]
+
+    def _lower(self, images: Sequence[Image], pixels: Tensor, rows: Tensor) -> Tensor:
+        """The frozen lower blocks' output. It is remembered while there is room."""
+        memory = self.bank.memory
+        keys = [images[row].key for row in rows.tolist()] if self.bank.folder else []
+        if keys and all(key in memory for key in keys):
+            return torch.stack([memory[key] for key in keys])
+        tokens = self.backbone.stem(pixels, self.config.generator_block)
+        if len(memory) * tokens[0].nbytes < _MOST_BYTES:
+            memory |= zip(keys, tokens, strict=False)
+        return tokens
+
+    @classmethod
+    def check_settings(cls, config: Config) -> None:
+        super().check_settings(config)
+        if not loss_weights(config):
+            raise HidekitError("Every loss of APG is switched off, so nothing would be learned.")
+
+    @classmethod
+    def training_name(cls, config: Config, named: dict[str, Any]) -> dict[str, Any]:
+        rest = without(super().training_name(config, named), *(f"{k}_weight" for k in LOSSES))
+        return rest | {"losses": loss_weights(config)}
+
+    @classmethod
+    def cost_in_passes(cls, config: Config, load: Load) -> float:
+        """The blocks below the generator are about half, and need no gradient."""
+        lower = 0 if is_plain(config) and not config.distort else config.epochs
+        first = PASSES * (config.first_epochs or 0) * from_scratch(config)
+        first *= 0.5 if config.first_task else 1 / config.tasks
+        return load.train * (1.1 * config.epochs + lower / 2 + 3 + first) + load.retested
+
+    @classmethod
+    def variant_title(cls, config: Config) -> str:
+        off = ["generator"] * (not config.generated_prompts)
+        off += [LOSSES[k] for k in possible_losses(config) if k not in loss_weights(config)]
+        return f"APG without {', '.join(off)}" if off else cls.title

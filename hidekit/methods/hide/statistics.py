@@ -1,4 +1,4 @@
-"""What is kept of a class in place of its images, and sampling from it."""
+"""The statistics G_c and Ĝ_c of Section 4.2: what is kept of a class in place of its images."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -9,6 +9,9 @@ import torch.nn.functional as F
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from hidekit.data.stream import class_tasks
+from hidekit.hardware import on_device, send
 
 JITTER = 1e-4  # Added to every variance, as in the released code.
 _CENTROIDS = 10
@@ -61,19 +64,26 @@ def _thread_pools() -> ThreadpoolController:
 
 
 class Mixtures:
-    """Several classes' statistics, padded to one shape so that all are sampled at once."""
+    """Several classes' statistics on a device, padded so that all are sampled at once."""
 
-    def __init__(self, classes: Sequence[ClassStatistics], device: torch.device) -> None:
+    def __init__(
+        self,
+        classes: Sequence[ClassStatistics],
+        device: torch.device,
+        task_sizes: Sequence[int] = (),
+    ) -> None:
+        self.tasks = send(class_tasks([*task_sizes] or [len(classes)]), device)  # [C]
         counts, *rest = (
             pad_sequence(list(p), batch_first=True) for p in zip(*classes, strict=True)
         )
-        self.centres, variances, self.factors = (tensor.to(device) for tensor in rest)
-        self._shares = F.normalize(counts, p=1)  # [C, K], where the generator is.
-        self.weights = self._shares.to(device)
+        self.centres, variances, self.factors = (send(tensor, device) for tensor in rest)
+        self.weights = send(F.normalize(counts, p=1), device)  # [C, K]
         self.deviations = variances.sqrt()
         self.means = (self.weights[..., None] * self.centres).sum(1)  # [C, d]
 
-    def sample(self, per_class: int, generator: torch.Generator) -> Tensor:
+    def sample(
+        self, per_class: int, generator: torch.Generator = torch.default_generator
+    ) -> Tensor:
         """[C, per_class, d]"""
         return next(self.batches(1, per_class, generator))
 
@@ -81,18 +91,18 @@ class Mixtures:
         """As `count` calls of `sample`, but several share one reading of the factors."""
         (classes, rank, width), device = self.factors.shape, self.factors.device
         together, mixed = max(1, _TOGETHER // per_class), self.centres.shape[1] > 1
+        draw = {"generator": on_device(generator, device)}
         for start in range(0, count, together):
             chosen, noises = [], []
             for _ in range(min(together, count - start)):
                 if mixed:
-                    chosen.append(self._shares.multinomial(per_class, True, generator=generator))
-                noises.append(torch.randn(classes, per_class, width + rank, generator=generator))
+                    chosen.append(self.weights.multinomial(per_class, True, **draw))
+                noises.append(torch.randn(classes, per_class, width + rank, device=device, **draw))
             centres, deviations = self.centres, self.deviations
             if mixed:
-                components = torch.cat(chosen, dim=1).to(device, non_blocking=True)
-                rows = torch.arange(classes, device=device)[:, None], components
+                rows = torch.arange(classes, device=device)[:, None], torch.cat(chosen, dim=1)
                 centres, deviations = centres[rows], deviations[rows]
-            noise = torch.cat(noises, dim=1).to(device, non_blocking=True)
+            noise = torch.cat(noises, dim=1)
             samples = torch.addcmul(centres, noise[..., :width], deviations)
             yield from samples.baddbmm_(noise[..., width:], self.factors).split(per_class, dim=1)
 

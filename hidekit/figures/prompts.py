@@ -1,0 +1,111 @@
+"""Figures of what prompts do: who attends to them, who selects them, and where errors arise."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from hidekit.errors import HidekitError, check_frame
+from hidekit.figures.accuracy import label_bars
+from hidekit.figures.canvas import Plot, heat_map, new_plot
+from hidekit.figures.style import PALETTE
+from hidekit.metrics import CAUSES, share_on_earlier
+from hidekit.records import Runs
+
+Frames = Mapping[str, pd.DataFrame]
+
+
+def attention_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
+    """`probes.prompt_attention`, averaged over tasks."""
+    check_frame("probes.prompt_attention", frame, "block", "head", "mass", "uniform")
+    with new_plot(frame, runs, 2.2) as (plot, (ax,)):
+        table = 100 * frame.pivot_table(index="block", columns="head", values="mass")
+        heat_map(table, ax, table.max(axis=None))
+        even = 100 * frame["uniform"].iloc[0]
+        ax.set(xlabel="Head", ylabel="Block", title=f"Attention on the prefix (%; even: {even:.0f})")
+    return plot
+
+
+def _joined(frames: Frames, label: str, probe: str, *columns: str) -> pd.DataFrame:
+    if not isinstance(frames, Mapping) or not frames:
+        raise HidekitError(f'Expected a dict of named results, such as {{"mine": {probe}(run)}}.')
+    for frame in frames.values():
+        check_frame(probe, frame, *columns)
+    return pd.concat(frames, names=[label, None]).reset_index(0).reset_index(drop=True)
+
+
+def selection_plot(frames: Frames, runs: Runs = ()) -> Plot:
+    """A panel for each named `probes.prompt_selection`."""
+    data = _joined(frames, "variant", "probes.prompt_selection", "task", "prompt", "share")
+    with new_plot(data, runs, 2.5, len(frames)) as (plot, axes):
+        for ax, (name, frame) in zip(axes, frames.items(), strict=True):
+            heat_map(100 * frame.pivot_table(index="task", columns="prompt", values="share"), ax)
+            ax.set(title=name, xlabel="Prompt selected (% of images)", ylabel="Task")
+    return plot
+
+
+def _old_shares(frame: pd.DataFrame, ax: Axes) -> None:
+    blocks = "block " + frame["block"].astype(str)
+    sns.lineplot(frame, x="task", y="share", hue=blocks, style=blocks, markers=True, dashes=False, ax=ax)
+    sns.lineplot(frame, x="task", y="even", ls="--", color="0.3", label="even", errorbar=None, ax=ax)
+    ax.set(xlabel="Task", ylabel="Share on earlier components", ylim=(-0.03, 1))
+
+
+def old_prompt_plot(frames: Frames, runs: Runs = ()) -> Plot:
+    """For each named `probes.old_prompt_attention`: a line for each block, and the even share."""
+    data = _joined(frames, "stream", "probes.old_prompt_attention", "task", "block", "share", "even")
+    with new_plot(data, runs, 2.4, len(frames), sharey=True) as (plot, axes):
+        for ax, (name, frame) in zip(axes, frames.items(), strict=True):
+            _old_shares(frame, ax)
+            ax.set_title(name)
+    return plot
+
+
+def component_plot(frame: pd.DataFrame, runs: Runs = (), block: int | None = None) -> Plot:
+    """`probes.component_attention` in one block or in all: who attends to whom, and to the past."""
+    check_frame("probes.component_attention", frame, "task", "block", "source", "weight")
+    if (frame := frame if block is None else frame[frame["block"] == block]).empty:
+        raise HidekitError(f"Block {block} has no components.")
+    weights = frame.pivot_table(index="task", columns="source", values="weight")
+    shares, where = 100 * weights.div(weights.sum(axis=1), axis=0), f"Block {block}" if block else "All blocks"
+    with new_plot(frame, runs, 2.6, 2) as (plot, (left, right)):
+        heat_map(shares, left, shares.max(axis=None))
+        left.set(xlabel="Components of task (% of row)", ylabel="Images of task")
+        left.set_title(f"{where}, after the last task")
+        _old_shares(share_on_earlier(frame), right)
+        right.set_title(f"{where}, just after each task")
+    return plot
+
+
+def decomposition_plot(table: pd.DataFrame, runs: Runs = ()) -> Plot:
+    """`table` has a row of `probes.decomposition` for each variant."""
+    check_frame("a row of probes.decomposition for each variant", table, "H_TAP", *CAUSES)
+    data = table.rename_axis("variant").reset_index().astype({"variant": str})
+    panels = {"Loss (nats)": ("H_WTP", "H_TII"), "Errors (%)": CAUSES}
+    with new_plot(data, runs, 1.5 + 0.2 * len(data), 2, sharey=True) as (plot, axes):
+        colours = iter([PALETTE[i] for i in (3, 5, 0, 1, 4)])
+        for ax, (label, parts) in zip(axes, panels.items(), strict=True):
+            for last in range(len(parts), 0, -1):  # Stacked: each shorter bar covers the one before.
+                total = data[list(parts[:last])].sum(axis=1)
+                looks = {"color": next(colours), "saturation": 1, "width": 0.6}
+                sns.barplot(x=total, y=data["variant"], errorbar=None, ax=ax, **looks)
+                ax.patches[-1].set_label(parts[last - 1])
+            ax.set(xlabel=label, ylabel="")
+        axes[0].plot(data["H_TAP"], range(len(data)), "kD", label="H_TAP")
+    return plot
+
+
+def leakage_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
+    """`probes.leakage`. An image alone has nobody to vote with, so voting has no such bar."""
+    check_frame("probes.leakage", frame, "mix_up", "voting", "order", "faa")
+    faults = ["Neither", "Voting", "Mix-up", "Mix-up and voting"]
+    fault = (2 * frame["mix_up"] + frame["voting"]).map(faults.__getitem__)
+    order = frame["order"] + f" batches of {frame['batch_size'].max()}"
+    order = order.where(frame["order"] != "alone", "each image alone")
+    with new_plot(frame, runs, 2.8) as (plot, (ax,)):
+        sns.barplot(frame, x="faa", y=fault, hue=order, order=faults, saturation=1, ax=ax)
+        label_bars(ax)
+        ax.set(xlabel="Final accuracy (%)", ylabel="")
+        ax.set_title("Audit: with voting or the mix-up,\nimages borrow from their batch")
+    return plot

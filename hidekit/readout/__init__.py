@@ -1,1 +1,0 @@
-"""Routers and heads, fitted to class statistics alone."""

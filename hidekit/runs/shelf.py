@@ -1,0 +1,142 @@
+"""Finding stored runs without training or downloading, and estimating those that are missing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from time import perf_counter
+
+import torch
+
+from hidekit import downloads
+from hidekit.backbone.weights import SHAPES
+from hidekit.bank import Bank
+from hidekit.config import Config
+from hidekit.data import sources
+from hidekit.errors import Absent
+from hidekit.hardware import DTYPES, choose_device, choose_precision
+from hidekit.methods.base import Load
+from hidekit.records import Record, config_of
+from hidekit.runs import store
+from hidekit.runs.engine import Job
+
+Found = tuple[Path, Record]
+_EFFICIENCY = 0.8  # The share of a forward pass that goes on matrix products.
+_MEASURED_FROM = 1000  # Passes. A shorter run's time is mostly something else.
+
+
+class Shelf:
+    """The runs in `out`, and the data, as they are now. Make a new one to see later changes."""
+
+    def __init__(self, out: Path) -> None:
+        self.out, self._read = out, cache(sources.read)
+
+    @cached_property
+    def stored(self) -> list[Found]:
+        """The newest first."""
+        return sorted(store.records_in(self.out), key=lambda run: -run[0].stat().st_mtime)
+
+    def job(self, config: Config) -> Job | None:
+        """None if its data or weights are not on this machine."""
+        try:
+            with downloads.forbidden():
+                return Job(config, self.out, self._read)
+        except Absent:
+            return None
+
+    def find(self, config: Config) -> Found | None:
+        """The finished run of `config`, in any precision that it allows."""
+        return self._first(config, Config.key, lambda job, folder: job.folder == folder)
+
+    def find_training(self, config: Config) -> Found | None:
+        """A finished run of the same method and training, with any readout."""
+        return self._first(config, Config.training_key, lambda job, f: job.training in f.name)
+
+    def _first(
+        self, config: Config, key: Callable[[Config], str], same: Callable[[Job, Path], bool]
+    ) -> Found | None:
+        """By content, as `run` finds one. Only where the inputs are absent must settings do."""
+        here = ("data", "backbone", "train_list", "test_list")
+        job = cache(lambda precision: self.job(replace(config, device="cpu", precision=precision)))
+        for folder, record in self.stored:
+            own, precision = record["config"], record["precision"]
+            if (own["method"], own["seed"]) != (config.method, config.seed):
+                continue
+            moved = replace(config_of(record), **{name: getattr(config, name) for name in here})
+            if config.precision in ("auto", precision) and key(moved) == key(config):
+                found = job(precision)
+                if same(found, folder) if found else key(config_of(record)) == key(config):
+                    return folder, record
+        return None
+
+    def seconds(self, config: Config, *, trained: bool = False, features: bool = False) -> float:
+        """What is left of a run. Other runs may first leave its training or its plain `features`."""
+        job, method = self.job(config), config.method_class
+        load = job.load() if job else _load(config)
+        whole = method.cost_in_passes(config, load._replace(unbanked=0) if features else load)
+        done = len(store.stages_done(job.folder)) / len(job.tasks) if job else 0
+        reused = len(job.reusable()[1]) / len(job.tasks) if job else 0
+        reused = 1 if trained and method.reusable else max(done, reused)
+        # Another router sends some images to other prompts.
+        passes = whole * (1 - reused) + load.test / 2 * (reused - done)
+        return passes * self._seconds_per_pass(config, job)
+
+    def _seconds_per_pass(self, config: Config, job: Job | None) -> float:
+        """As measured in like runs, or else the backbone's arithmetic at this machine's rate."""
+        device = choose_device(config.device)
+        precision = choose_precision(config.precision, device)
+        wanted = config.backbone, config.image_size, precision, device.type == "cpu"
+        for _, r in self.stored:
+            own = (
+                r["config"]["backbone"],
+                r["config"]["image_size"],
+                r["precision"],
+                r["device"] == "cpu",
+            )
+            if own == wanted and r.get("passes", 0) >= _MEASURED_FROM:
+                return r["seconds"]["total"] / r["passes"]
+        width, depth, patch = shape(config, job and job.bank)
+        tokens = (config.image_size // patch) ** 2 + 1
+        operations = depth * tokens * width * (24 * width + 4 * tokens)
+        return operations / (_EFFICIENCY * _operations_per_second(device, precision))
+
+
+def in_words(seconds: float) -> str:
+    if seconds < 90:
+        return f"about {max(1, round(seconds))} s"
+    return f"about {seconds / 60:.0f} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"
+
+
+def shape(config: Config, bank: Bank | None) -> tuple[int, int, int]:
+    """The backbone's width, depth and patch size. One that is not at hand is taken for a ViT-B."""
+    if config.backbone in SHAPES or not bank:
+        return SHAPES.get(config.backbone, SHAPES["sup-21k"])
+    return bank.backbone.width, bank.backbone.depth, bank.backbone.vit.patch_embed.patch_size[0]
+
+
+def _load(config: Config) -> Load:
+    """From a data set's published size."""
+    train = test = 0.0
+    parts = [sources.SOURCES[p] for p in sources.parts(config.data) if p in sources.SOURCES]
+    for source in parts:
+        classes = min(
+            source.classes, (config.classes_per_task or math.inf) * config.tasks / len(parts)
+        )
+        train += classes * min(source.train / source.classes, config.train_per_class or math.inf)
+        test += classes * min(source.test / source.classes, config.test_per_class or math.inf)
+    return Load(
+        train, test, test * (1 + config.interim_share * (config.tasks - 1) / 2), train + test
+    )
+
+
+@cache
+def _operations_per_second(device: torch.device, precision: str) -> float:
+    size = 768 if device.type == "cpu" else 4096
+    matrix = torch.ones(size, size, device=device, dtype=DTYPES[precision])
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < 0.2:  # Idle cores need a moment to reach full speed.
+        started = perf_counter()
+        (matrix @ matrix)[0, 0].item()  # Reading a value waits for the device.
+        times.append(perf_counter() - started)
+    return 2 * size**3 / min(times)
