@@ -44,6 +44,7 @@ RECIPES: Recipes = {
     # A pass of a ViT-B costs seven of DINOv2-S's, and an image seen once needs no augmentation.
     "small scale=laptop|overnight backbone=sup-21k|facebook/dinov2-base": {"epochs": 1}
     | {"crop": 1, "flip": False},
+    "small scale=demo": {"epochs": 4, "head_lr": 0.01},  # With less, a head lags TAP on task 1.
     "small supervised": {"head_lr": 0.01},  # Its features are a tenth as long.
     "small scratch": {"lr": 0.001, "batch_size": 32, "crop": 1, "flip": False},
     "characters": {"flip": False},  # A mirrored digit is no digit.
