@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import hidekit
+from hidekit import files
 from hidekit.errors import HidekitError, check_choice, listing
 
 app = typer.Typer(
@@ -20,7 +21,8 @@ app = typer.Typer(
 )
 
 Scale = Annotated[
-    str | None, typer.Option(help="demo, laptop or paper. The default is $HIDEKIT_SCALE, or demo.")
+    str | None,
+    typer.Option(help="demo, laptop, overnight or paper. Default: $HIDEKIT_SCALE, or demo."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Changes = Annotated[
@@ -35,6 +37,7 @@ Slurm = Annotated[
     typer.Option(metavar="KEY=VALUE", help="Such as partition=gpu or time=600. Repeatable."),
 ]
 Axis = Annotated[str | None, typer.Option(metavar="A,B,...")]
+Moved = Annotated[Path | None, typer.Option(help="Its new place, if it has moved.")]
 Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or ieee.")]
 
 
@@ -42,13 +45,7 @@ Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or iee
 def run(
     scale: Scale = None,
     method: Annotated[
-        str | None,
-        typer.Option(
-            help=(
-                "hide (the default), hide+, naive, l2p, dualprompt, sprompt, sprompt++, coda, apg, "
-                "ncm, lda, ranpac, ranpac-frozen, slca, finetune or joint."
-            )
-        ),
+        str | None, typer.Option(help="Default: hide. Any wrong name lists them all.")
     ] = None,
     data: Annotated[
         str | None,
@@ -79,12 +76,12 @@ def learn(
     tasks: Annotated[str | None, typer.Option(metavar="N", help="Default: 1.")] = None,
     changes: Changes = None,
     out: Annotated[Path | None, typer.Option(help="Default: beside the run.")] = None,
+    backbone: Moved = None,
     as_json: Json = False,
 ) -> None:
     """Add classes to a stored run's model, as a new run. No earlier image is needed."""
-    _report(
-        hidekit.load(run_dir).learn(folder, out=out, **_settings(changes, tasks=tasks)), as_json
-    )
+    earlier = hidekit.load(run_dir, backbone=backbone)
+    _report(earlier.learn(folder, out=out, **_settings(changes, tasks=tasks)), as_json)
 
 
 @app.command()
@@ -96,10 +93,9 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List the stored runs, with their state and size."""
-    from hidekit.files import runs_folder
     from hidekit.runs import inventory
 
-    folder = runs_folder(out)
+    folder = files.runs_folder(out)
     table, caches = inventory.inventory(folder), inventory.megabytes(folder / inventory.BANK)
     if drop_caches:
         inventory.drop_caches(folder)
@@ -134,8 +130,7 @@ def sweep(
     shown = dict.fromkeys(["method", *grid.keys() & {"recipe"}, *varied, *metrics])
     print(table[list(shown)].round(metrics).to_string(index=False, na_rep="failed"))
     if csv:
-        csv.parent.mkdir(parents=True, exist_ok=True)
-        table.to_csv(csv, index=False)
+        files.write_atomically(csv, files.csv(table))
     if len(errors := table["error"].dropna()):
         causes = listing(errors.unique(), most=3)
         raise HidekitError(f"{len(errors)} of {len(table)} runs failed: {causes}")
@@ -144,13 +139,17 @@ def sweep(
 @app.command()
 def predict(
     run_dir: Annotated[Path, typer.Argument(help="A finished run's folder.")],
-    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, folders or zips.")],
     batch_size: Annotated[int | None, typer.Option(help="It never changes a prediction.")] = None,
     task: Annotated[int | None, typer.Option(help="Their task, if scenario=task.")] = None,
+    backbone: Moved = None,
+    data: Moved = None,
     as_json: Json = False,
 ) -> None:
     """Label images with a stored run's model."""
-    table = hidekit.load(run_dir).predict(images, batch_size, task=task)
+    table = hidekit.load(run_dir, backbone=backbone, data=data).predict(
+        images, batch_size, task=task
+    )
     if as_json:
         print(json.dumps(table.to_dict("records")))
     else:
@@ -161,7 +160,7 @@ def predict(
 def figures(
     scale: Annotated[
         str | None,
-        typer.Option(help="demo, laptop or paper. The default is all that have records."),
+        typer.Option(help="demo, laptop, overnight or paper. Default: all that have records."),
     ] = None,
     out: Figures = None,
     venue: Venue = "neurips",
@@ -169,17 +168,17 @@ def figures(
     runs: Runs = None,
 ) -> None:
     """Redraw every figure and table from records, with no training or download."""
-    from hidekit.config import SCALES
+    from hidekit.presets import SCALES
 
     studies = [
         hidekit.study.Study(**_settings(changes, scale=name), out=runs)
         for name in ([scale] if scale else SCALES)
     ]
-    files = [file for study in studies for file in study.export(folder=out, venue=venue)]
-    if not files:
+    written = [file for study in studies for file in study.export(folder=out, venue=venue)]
+    if not written:
         command = f"hidekit reproduce --scale {studies[0].scale}"
         raise HidekitError(f"There are no such records yet; make them with: {command}")
-    print("\n".join(map(str, files)))
+    print("\n".join(map(str, written)))
 
 
 @app.command()
@@ -202,7 +201,7 @@ def reproduce(
 ) -> None:
     """Run whatever the figures and tables still need, then draw them."""
     from hidekit.figures.style import width
-    from hidekit.runs.estimate import in_words
+    from hidekit.runs.shelf import in_words
 
     width(venue)  # A mistyped venue should not wait for the runs.
     settings = _settings(changes, scale=scale)
@@ -215,6 +214,18 @@ def reproduce(
     if not dry_run:
         study.reproduce(*names or (), on=on, slurm=_slurm(slurm))
         print("\n".join(map(str, study.export(*names or (), folder=out, venue=venue))))
+
+
+@app.command()
+def check(
+    device: Annotated[str, typer.Option(help="auto, cuda, mps or cpu.")] = "auto",
+    precision: Annotated[str, typer.Option(help="auto, bf16, fp16 or fp32.")] = "auto",
+) -> None:
+    """Try each method on this machine's device, and estimate the cost of a paper run."""
+    from hidekit.runs.check import check
+
+    for line in check(device, precision):
+        print(line, flush=True)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -232,6 +243,8 @@ def _report(result: "hidekit.Run", as_json: bool) -> None:
             hidekit.figures.export(result.plot(), figure)
     except ModuleNotFoundError as error:  # Cluster nodes often lack plotting libraries.
         _note(f"No figure was drawn, since {error.name} is not installed.")
+    except HidekitError as error:  # The run's folder may be read-only.
+        _note(f"No figure was drawn. {error}")
     places = {"Folder": result.folder, "Figure": figure}
     rows = [f"  {name:<24}{path}" for name, path in places.items() if path.exists()]
     print(json.dumps(result.record) if as_json else "\n".join([repr(result), *rows]))

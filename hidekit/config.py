@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, make_dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hidekit.backbone.weights import ALIASES, UNTRAINED
 from hidekit.data import arrays
@@ -28,7 +28,10 @@ PATHS = "backbone", "data", "train_list", "test_list", "continues"
 _NEVER_PATHS = ("digits", "cifar100", "dinov2-small", "sup-21k", "sup-21k-1k", *UNTRAINED)
 
 _fields = [(key, *setting) for key, setting in _OF_METHODS.items()]
-_Every: Any = make_dataclass("_Every", _fields, bases=(Settings,), frozen=True, kw_only=True)
+if TYPE_CHECKING:
+    _Every = Settings
+else:
+    _Every = make_dataclass("_Every", _fields, bases=(Settings,), frozen=True, kw_only=True)
 
 
 @dataclass(frozen=True, kw_only=True)

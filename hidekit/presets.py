@@ -21,6 +21,7 @@ SCALES: dict[str, Values] = {
     "overnight": {"train_per_class": 100, "interim_share": 0.2},
     "paper": {},
 }
+_CHARACTERS = {"digits", "rotated-digits", "mnist", "notmnist", "svhn"}
 SHORTHAND: dict[str, Callable[[Values], bool]] = {
     "published": lambda s: s["scale"] == "paper" or s["recipe"] == "released",
     "small": lambda s: not SHORTHAND["published"](s),
@@ -30,7 +31,6 @@ SHORTHAND: dict[str, Callable[[Values], bool]] = {
     "characters": lambda s: not _CHARACTERS.isdisjoint(sources.parts(s["data"])),
     "own-data": lambda s: sources.is_users_own(s["data"]),
 }
-_CHARACTERS = {"digits", "rotated-digits", "mnist", "notmnist", "svhn"}
 
 INPUTS: Recipes = {
     "scale=demo|laptop": {"image_size": 112},  # Patches of 8, 14 and 16 pixels all divide it.

@@ -29,6 +29,7 @@ from hidekit.figures.saving import export
 from hidekit.figures.style import palette, paper_style, use_paper_style
 from hidekit.figures.tables import Table
 from hidekit.files import figures_folder as folder
+from hidekit.records import title
 
 __all__ = [
     "Table",
@@ -56,5 +57,6 @@ __all__ = [
     "paper_style",
     "results_frame",
     "selection_plot",
+    "title",
     "use_paper_style",
 ]

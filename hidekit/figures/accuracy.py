@@ -29,16 +29,19 @@ METRICS = {
 
 def _groups(groups: Any) -> Mapping[Any, Any]:
     if "variant" in getattr(groups, "columns", ()):
-        return {name: rows for name, rows in groups.dropna(subset="run").groupby("variant", sort=False)}
+        return dict(list(groups.dropna(subset="run").groupby("variant", sort=False)))
     if not isinstance(groups, Mapping) or not groups:
-        raise HidekitError('Expected a dict of names and runs, such as {"mine": run, "lda": other}.')
+        raise HidekitError(
+            'Expected a dict of names and runs, such as {"mine": run, "lda": other}.'
+        )
     return groups
 
 
 def _is_matrix(value: Any) -> bool:
     first = next(iter(value), None) if isinstance(value, list | tuple) else None
     return isinstance(first, list | tuple) or any(
-        hasattr(each, "shape") and "run" not in getattr(each, "columns", ()) for each in (value, first)
+        hasattr(each, "shape") and "run" not in getattr(each, "columns", ())
+        for each in (value, first)
     )
 
 
@@ -68,7 +71,11 @@ def accuracy_frame(groups: Any) -> pd.DataFrame:
 def accuracy_curve(frame: pd.DataFrame, ax: Axes) -> None:
     """Average accuracy after each task, from an `accuracy_frame`, in a band of seeds' deviation."""
     check_frame("accuracy_frame", frame, "variant", "seed", "after_task", "accuracy")
-    means = frame.groupby(["variant", "seed", "after_task"], sort=False)["accuracy"].mean().reset_index()
+    means = (
+        frame.groupby(["variant", "seed", "after_task"], sort=False)["accuracy"]
+        .mean()
+        .reset_index()
+    )
     looks = {"palette": palette(frame["variant"]), "markers": markers(frame["variant"])}
     with literal_style():
         sns.lineplot(

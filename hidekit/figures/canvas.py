@@ -66,12 +66,20 @@ class Plot(Figure):
         for count in range(min(6, len(self.entries)), 0, -1):
             self.legends.clear()
             looks = {"columnspacing": 1, "handletextpad": 0.4, "labelspacing": 0.25, "borderpad": 0}
-            key = self.legend([*self.entries.values()], [*self.entries], loc="outside upper center", ncols=count, **looks)
+            key = self.legend(
+                [*self.entries.values()],
+                [*self.entries],
+                loc="outside upper center",
+                ncols=count,
+                **looks,
+            )
             if key.get_window_extent().width < 0.98 * self.bbox.width:
                 break
 
 
-def finish(drawn: Any, data: pd.DataFrame | None = None, runs: Runs = (), *, height: float = 2.4) -> Plot:
+def finish(
+    drawn: Any, data: pd.DataFrame | None = None, runs: Runs = (), *, height: float = 2.4
+) -> Plot:
     """Make a seaborn grid, an `ax` or a figure ready to show and to export.
 
     It gets one legend above all panels, and a footer that states its scale, backbone, seeds and
@@ -94,8 +102,12 @@ def finish(drawn: Any, data: pd.DataFrame | None = None, runs: Runs = (), *, hei
                     plot.entries.setdefault(label, artist)
         plot.entries = plot.entries if len(plot.entries) <= _LEGEND_MOST else {}
         if plot.records:
-            plot.supxlabel(describe(plot.records), fontsize=6, color="0.35", wrap=True, gid="footer")
-        for text in plot.findobj(lambda artist: isinstance(artist, Text) and "$" in artist.get_text()):
+            plot.supxlabel(
+                describe(plot.records), fontsize=6, color="0.35", wrap=True, gid="footer"
+            )
+        for text in plot.findobj(
+            lambda artist: isinstance(artist, Text) and "$" in artist.get_text()
+        ):
             text.set_parse_math("mathdefault" in text.get_text())  # A logarithmic axis.
         plot.set_layout_engine("constrained")
         plot.set_size_inches(width("neurips"), height)

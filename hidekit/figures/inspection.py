@@ -32,10 +32,16 @@ def gallery(mistakes: pd.DataFrame, runs: Runs = ()) -> Plot:
 def inspection_plot(seen: Any, runs: Runs = ()) -> Plot:
     """`probes.inspect_image`: the image and its attention maps, above a row for each task."""
     if not hasattr(seen, "top_classes"):
-        raise HidekitError(f"Expected what probes.inspect_image gives, not a {type(seen).__name__}.")
+        raise HidekitError(
+            f"Expected what probes.inspect_image gives, not a {type(seen).__name__}."
+        )
     routing = seen.task_probabilities.set_axis(["prompt", "task_probability"], axis=1)
     maps = [
-        pd.DataFrame(weights).stack().rename_axis(["row", "column"]).reset_index(name="attention").assign(map=name)
+        pd.DataFrame(weights)
+        .stack()
+        .rename_axis(["row", "column"])
+        .reset_index(name="attention")
+        .assign(map=name)
         for name, weights in seen.attention.items()
     ]
     data = pd.concat([seen.top_classes.merge(routing), *maps], ignore_index=True)
@@ -46,7 +52,9 @@ def inspection_plot(seen: Any, runs: Runs = ()) -> Plot:
         top, bottom = plot.add_subfigure(halves[0]), plot.add_subfigure(halves[1])
         picture, *overlays = top.subplots(1, 3)
         picture.imshow(seen.pixels)
-        picture.set_title(textwrap.fill(f"{seen.label} (task {seen.task}), labelled {seen.predicted}", 20))
+        picture.set_title(
+            textwrap.fill(f"{seen.label} (task {seen.task}), labelled {seen.predicted}", 20)
+        )
         picture.set_axis_off()
         most = max(weights.max() for weights in seen.attention.values())
         for ax, (name, weights) in zip(overlays, seen.attention.items(), strict=True):

@@ -23,7 +23,9 @@ def attention_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
         table = 100 * frame.pivot_table(index="block", columns="head", values="mass")
         heat_map(table, ax, table.max(axis=None))
         even = 100 * frame["uniform"].iloc[0]
-        ax.set(xlabel="Head", ylabel="Block", title=f"Attention on the prefix (%; even: {even:.0f})")
+        ax.set(
+            xlabel="Head", ylabel="Block", title=f"Attention on the prefix (%; even: {even:.0f})"
+        )
     return plot
 
 
@@ -47,14 +49,20 @@ def selection_plot(frames: Frames, runs: Runs = ()) -> Plot:
 
 def _old_shares(frame: pd.DataFrame, ax: Axes) -> None:
     blocks = "block " + frame["block"].astype(str)
-    sns.lineplot(frame, x="task", y="share", hue=blocks, style=blocks, markers=True, dashes=False, ax=ax)
-    sns.lineplot(frame, x="task", y="even", ls="--", color="0.3", label="even", errorbar=None, ax=ax)
+    sns.lineplot(
+        frame, x="task", y="share", hue=blocks, style=blocks, markers=True, dashes=False, ax=ax
+    )
+    sns.lineplot(
+        frame, x="task", y="even", ls="--", color="0.3", label="even", errorbar=None, ax=ax
+    )
     ax.set(xlabel="Task", ylabel="Share on earlier components", ylim=(-0.03, 1))
 
 
 def old_prompt_plot(frames: Frames, runs: Runs = ()) -> Plot:
     """For each named `probes.old_prompt_attention`: a line for each block, and the even share."""
-    data = _joined(frames, "stream", "probes.old_prompt_attention", "task", "block", "share", "even")
+    data = _joined(
+        frames, "stream", "probes.old_prompt_attention", "task", "block", "share", "even"
+    )
     with new_plot(data, runs, 2.4, len(frames), sharey=True) as (plot, axes):
         for ax, (name, frame) in zip(axes, frames.items(), strict=True):
             _old_shares(frame, ax)
@@ -68,7 +76,10 @@ def component_plot(frame: pd.DataFrame, runs: Runs = (), block: int | None = Non
     if (frame := frame if block is None else frame[frame["block"] == block]).empty:
         raise HidekitError(f"Block {block} has no components.")
     weights = frame.pivot_table(index="task", columns="source", values="weight")
-    shares, where = 100 * weights.div(weights.sum(axis=1), axis=0), f"Block {block}" if block else "All blocks"
+    shares, where = (
+        100 * weights.div(weights.sum(axis=1), axis=0),
+        f"Block {block}" if block else "All blocks",
+    )
     with new_plot(frame, runs, 2.6, 2) as (plot, (left, right)):
         heat_map(shares, left, shares.max(axis=None))
         left.set(xlabel="Components of task (% of row)", ylabel="Images of task")
@@ -86,7 +97,9 @@ def decomposition_plot(table: pd.DataFrame, runs: Runs = ()) -> Plot:
     with new_plot(data, runs, 1.5 + 0.2 * len(data), 2, sharey=True) as (plot, axes):
         colours = iter([PALETTE[i] for i in (3, 5, 0, 1, 4)])
         for ax, (label, parts) in zip(axes, panels.items(), strict=True):
-            for last in range(len(parts), 0, -1):  # Stacked: each shorter bar covers the one before.
+            for last in range(
+                len(parts), 0, -1
+            ):  # Stacked: each shorter bar covers the one before.
                 total = data[list(parts[:last])].sum(axis=1)
                 looks = {"color": next(colours), "saturation": 1, "width": 0.6}
                 sns.barplot(x=total, y=data["variant"], errorbar=None, ax=ax, **looks)

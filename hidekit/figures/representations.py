@@ -14,7 +14,9 @@ from hidekit.records import Runs, as_records
 _EMBEDDED = "probes.embeddings", "features", "class", "x", "y", "separation", "method"
 
 
-def embedding_scatter(frame: pd.DataFrame, ax: Axes, classes: Sequence[str] = ()) -> dict[str, object]:
+def embedding_scatter(
+    frame: pd.DataFrame, ax: Axes, classes: Sequence[str] = ()
+) -> dict[str, object]:
     """One space of `probes.embeddings`. With all of a run's `classes`, each keeps its look."""
     check_frame(_EMBEDDED[0], frame, *_EMBEDDED[1:])
     names, before = [*classes, *frame["class"]], len(ax.lines)

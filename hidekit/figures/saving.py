@@ -1,11 +1,11 @@
 """Writing a figure or a table for a paper, with its data and records beside it."""
 
 import base64
+import copy
 import io
 import json
-import copy
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from fontTools import subset
@@ -119,7 +119,11 @@ def _fit(figure: Figure, inches: float) -> Bbox:
 def _embed_fonts(svg: bytes, figure: Figure) -> bytes:
     """Add the glyphs in use as TrueType, so that text stays text and needs no installed font."""
     characters, faces = "".join(set(svg.decode())), []
-    looks = {(f, t.get_style(), t.get_weight()) for t in figure.findobj(Text) for f in t.get_fontfamily()}
+    looks = {
+        (f, t.get_fontstyle(), t.get_fontweight())
+        for t in figure.findobj(Text)
+        for f in t.get_fontfamily()
+    }
     for file in sorted({findfont(FontProperties([f], style=s, weight=w)) for f, s, w in looks}):
         face = getattr(file, "face_index", 0)  # Of a collection, as CJK fonts often are.
         font, content = TTFont(file, recalcTimestamp=False, fontNumber=face), io.BytesIO()

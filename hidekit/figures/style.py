@@ -30,7 +30,9 @@ PALETTE = (
     *("#000000", "#882255", "#999933", "#332288"),
 )
 MARKERS = "os^Dv<>PX*"
-_OF_METHODS = {name: method.colour for method in METHODS.values() for name in (method.name, method.title)}
+_OF_METHODS = {
+    name: method.colour for method in METHODS.values() for name in (method.name, method.title)
+}
 _RC: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -87,7 +89,9 @@ def palette(names: Iterable[Any], *, in_order: bool = False) -> dict[Any, str]:
     wanted = list(dict.fromkeys(names))
     colours = {name: _OF_METHODS[name] for name in wanted if name in _OF_METHODS and not in_order}
     colours = {name: colour for colour, name in {v: k for k, v in colours.items()}.items()}
-    hues = (to_hex(colorsys.hls_to_rgb(0.618 * n % 1, (0.35, 0.5, 0.65)[n % 3], 0.7)) for n in count())
+    hues = (
+        to_hex(colorsys.hls_to_rgb(0.618 * n % 1, (0.35, 0.5, 0.65)[n % 3], 0.7)) for n in count()
+    )
     for name in (name for name in wanted if name not in colours):
         slot = 0 if in_order else zlib.crc32(str(name).encode()) % len(PALETTE)
         free = (c for c in PALETTE[slot:] + PALETTE[:slot] if c not in colours.values())

@@ -13,6 +13,10 @@ from hidekit.figures import text
 from hidekit.records import Runs, as_records, describe, source_of
 
 
+def _counted(sources: Collection[str]) -> str:
+    return ", ".join(f"{count} {source}" for source, count in Counter(sources).items())
+
+
 class Table:
     """`results` has one row per run: its first column names the table's row; the rest are values.
 
@@ -37,23 +41,31 @@ class Table:
         try:
             values = results.iloc[:, labels:].astype(float)
         except (TypeError, ValueError) as error:
-            raise HidekitError(f"After the first {labels} columns, a table takes numbers ({error}).") from error
+            raise HidekitError(
+                f"After the first {labels} columns, a table takes numbers ({error})."
+            ) from error
         grouped = values.groupby([*named.values()], sort=False)
         self.mean, self.std, self._count = grouped.mean(), grouped.std(), grouped.count()
-        self._beside = pd.DataFrame(beside).reindex(self.mean.index) if beside is not None and beside.size else self.mean[[]]
+        self._beside = (
+            pd.DataFrame(beside).reindex(self.mean.index)
+            if beside is not None and beside.size
+            else self.mean[[]]
+        )
         sources, ran = [*map(source_of, self.records)], values.notna().any(axis=1)
         if len({*sources}) > 1 and len(sources) == ran.sum():  # Say in each row whose runs it has.
             each = pd.Series(sources, ran.index[ran]).groupby([n[ran] for n in named.values()])
-            counts = each.agg(lambda own: ", ".join(f"{n} {s}" for s, n in Counter(own).items()))
+            counts = each.agg(_counted)
             self._beside = self._beside.assign(Runs=counts)
         self._lower = {str(name).lower() for name in lower_is_better}
-        self._note = ". ".join(filter(None, [self.records and describe(self.records), note]))
+        self._note = ". ".join(filter(None, [describe(self.records) if self.records else "", note]))
 
     @property
     def data(self) -> pd.DataFrame:
         """The numbers, unformatted."""
         parts = {"mean": self.mean, "std": self.std, "runs": self._count}
-        columns = {f"{name} {kind}": part[name] for name in self.mean for kind, part in parts.items()}
+        columns = {
+            f"{name} {kind}": part[name] for name in self.mean for kind, part in parts.items()
+        }
         return pd.concat([pd.DataFrame(columns), self._beside], axis=1).reset_index()
 
     def latex(self, inches: float | None = None, maths: bool = False) -> str:
@@ -61,8 +73,14 @@ class Table:
         escape = partial(text.latex, maths=maths)
         head, *body = self._cells(escape, r"\textbf{%s}")
         if inches:  # Narrower: long headings break, and a group is named once, above its rows.
-            names = (textwrap.wrap(str(n), 999 if maths else 12, break_long_words=False) for n in self._names())
-            head = [r"\shortstack{" + r"\\".join(map(escape, n)) + "}" if n[1:] else escape(*n or [""]) for n in names]
+            names = (
+                textwrap.wrap(str(n), 999 if maths else 12, break_long_words=False)
+                for n in self._names()
+            )
+            head = [
+                r"\shortstack{" + r"\\".join(map(escape, n)) + "}" if n[1:] else escape(*n or [""])
+                for n in names
+            ]
             if len(self._labels) == 2:
                 head, rows, body = head[1:], body, []
                 for index, (group, *row) in enumerate(rows):
@@ -80,7 +98,9 @@ class Table:
         return "\n".join([*lines, f"% {text.latex(self._note)}"]) + "\n"
 
     def markdown(self) -> str:
-        return text.markdown_table(self._cells(text.markdown, "**%s**"), len(self._labels), self._note)
+        return text.markdown_table(
+            self._cells(text.markdown, "**%s**"), len(self._labels), self._note
+        )
 
     def __repr__(self) -> str:
         return self.markdown()
@@ -104,7 +124,9 @@ class Table:
         shown = self.mean.round(2)
         signed = shown * [-1 if str(column).lower() in self._lower else 1 for column in shown]
         groups = list(range(len(self._labels) - 1))
-        best = signed == (signed.groupby(level=groups, sort=False).transform("max") if groups else signed.max())
+        best = signed == (
+            signed.groupby(level=groups, sort=False).transform("max") if groups else signed.max()
+        )
         rows = [[*map(escape, self._names())]]
         for place, name in enumerate(self.mean.index):
             row = [escape(label) for label in (name if groups else [name])]
@@ -114,6 +136,14 @@ class Table:
                 cell = escape(cell if pd.isna(std) else f"{cell} ± {std:.2f}")
                 row.append(bold % cell if best[column].iloc[place] else cell)
             for value in self._beside.iloc[place]:
-                row.append(escape(value if isinstance(value, str) else "–" if pd.isna(value) else f"{value:.2f}"))
+                row.append(
+                    escape(
+                        value
+                        if isinstance(value, str)
+                        else "–"
+                        if pd.isna(value)
+                        else f"{value:.2f}"
+                    )
+                )
             rows.append(row)
         return rows

@@ -131,8 +131,8 @@ class Method:
         self, task: Task, loss: trainer.Loss, optimiser: Optimiser, **changes: Any
     ) -> None:
         """`train`, with whole batches and any of `trainer.train`'s other arguments."""
-        usual = {"config": self.config, "backbone": self.backbone, "log": self.training_log}
-        trainer.train(task, loss, optimiser, **usual | changes)
+        changes = {"config": self.config, "backbone": self.backbone} | changes
+        trainer.train(task, loss, optimiser, log=self.training_log, **changes)
 
     def append(self, name: str, rows: Tensor) -> Tensor:
         """Add `rows` to `kept[name]`, where that is: on the CPU, between tasks."""

@@ -71,7 +71,7 @@ class Coda(Pool):
         super().check_settings(config)
         if config.pool_size < config.tasks:
             raise HidekitError(
-                f"pool_size={config.pool_size} leaves no component for each of {config.tasks} tasks."
+                f"pool_size={config.pool_size} is less than one for each of {config.tasks} tasks."
             )
 
 

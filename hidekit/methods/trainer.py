@@ -56,7 +56,7 @@ RECIPES: Recipes = {
     "recipe=released data=cifar100": {"crop_area": 0.08, "brightness": 63 / 255},
 }
 _RELEASED_RATES = {"imagenet-r": 0.005 * 24 / 256, "five-datasets": 0.03 * 16 / 256}
-RELEASED: Values = {  # The baselines' in thu-ml/HiDe-Prompt: a rate times one of 8 GPUs' batch / 256.
+RELEASED: Values = {  # Of thu-ml/HiDe-Prompt's baselines: a rate times one GPU's batch / 256.
     "epochs": lambda s: 50 if s["data"] == "imagenet-r" else 5,
     "batch_size": lambda s: 8 * (16 if s["data"] == "five-datasets" else 24),
     **dict.fromkeys(("lr", "head_lr"), lambda s: _RELEASED_RATES.get(s["data"], 0.03 * 24 / 256)),

@@ -4,7 +4,13 @@ from hidekit.probes.attention import class_token_map, prefix_mass, prompt_attent
 from hidekit.probes.audit import audit_sample, batch_dependence
 from hidekit.probes.borrowing import leakage
 from hidekit.probes.cost import module_cost
-from hidekit.probes.embedding import embed, embeddings, generated_prompts, separation, separation_by_task
+from hidekit.probes.embedding import (
+    embed,
+    embeddings,
+    generated_prompts,
+    separation,
+    separation_by_task,
+)
 from hidekit.probes.hierarchy import decompose, decomposition
 from hidekit.probes.inspection import inspect_image, mistakes, predictions
 from hidekit.probes.pools import component_attention, old_prompt_attention, prompt_selection

@@ -29,8 +29,10 @@ def probe(function: Probe) -> Probe:
 
     def key(*given: Any, **named: Any) -> str:
         _, *arguments = signature.bind(None, *given, **named).arguments.items()
-        changed = [f" {k}={v}" for k, v in arguments if repr(v) != repr(signature.parameters[k].default)]
-        return function.__name__ + "".join(changed)
+        changed = [
+            f"{k}={v!r}" for k, v in arguments if repr(v) != repr(signature.parameters[k].default)
+        ]
+        return f"{function.__name__}({', '.join(changed)})"
 
     @wraps(function)
     def answer(run: Any, *given: Any, **named: Any) -> Any:
@@ -97,7 +99,9 @@ def trace(model: Method, images: Sequence[Image], task: int | None) -> Trace:
             model.features_in_tasks(pixels, torch.full([len(images)], task))
     if task is not None and "task prompts" in model.capabilities and model.config.module == "input":
         length = model.config.prompt_length  # Laid out as a prefix is: first, and with no query.
-        result.attention = {b: w[:, :, :-length].roll(length, 3) for b, w in result.attention.items()}
+        result.attention = {
+            b: w[:, :, :-length].roll(length, 3) for b, w in result.attention.items()
+        }
     progress.advance("probing", len(images))
     return result
 

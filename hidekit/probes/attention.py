@@ -58,7 +58,9 @@ def prompt_attention(run: Run, images_per_task: int = 20) -> pd.DataFrame:
     blocks = run.config.prompt_blocks if module == "prefix" else None
 
     def pick(trace: Any) -> list[torch.Tensor]:
-        return [torch.tensor(prefix_mass(weights)) for weights in [*trace.attention.values()][:blocks]]
+        return [
+            torch.tensor(prefix_mass(weights)) for weights in [*trace.attention.values()][:blocks]
+        ]
 
     rows = []
     for task, (masses,) in enumerate(traces(run, images_per_task, pick, [True]), 1):

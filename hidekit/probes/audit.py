@@ -10,8 +10,8 @@ from torch import Tensor
 
 from hidekit import progress
 from hidekit.data.stream import Split
-from hidekit.probes.access import probe, view
 from hidekit.errors import HidekitError
+from hidekit.probes.access import probe, view
 from hidekit.probes.arrays import as_array, check_same_length
 from hidekit.runs.run import Run
 

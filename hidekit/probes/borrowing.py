@@ -11,16 +11,17 @@ from torch import Tensor
 
 from hidekit import progress
 from hidekit.bank import Bank
+from hidekit.comparing import compare
 from hidekit.data.images import Image
 from hidekit.data.stream import Split
 from hidekit.errors import HidekitError
-from hidekit.comparing import compare
 from hidekit.methods.base import Load, Prediction, learn_task
 from hidekit.methods.hide.method import HiDe
-from hidekit.runs.scoring import marked
 from hidekit.probes.access import probe, view
 from hidekit.probes.audit import ORDERS, batches, in_batches
 from hidekit.runs.run import Run
+from hidekit.runs.scoring import marked
+from hidekit.runs.shelf import Shelf, in_words
 
 
 def mix_up(prefix: Tensor) -> Tensor:
@@ -67,7 +68,7 @@ def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
             "These faults are those of class-incremental code with prefixes; "
             "audit any other run with batch_dependence."
         )
-    stream, bank, kept = run._stream, _MixedUp(honest.bank, batch_size), {}
+    stream, bank, kept = run._stream, _MixedUp(honest.bank, batch_size), dict[str, Tensor]()
 
     def with_mix_up(tasks: int) -> HiDe:
         model = type(honest)(run.config, bank, kept)
@@ -75,7 +76,11 @@ def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
         return model
 
     rows, records = [], []
-    with progress.job(honest.cost_in_passes(run.config, Load(len(stream.train), 0, 0, 0)) + 10 * len(test)):
+    seconds = Shelf(run.folder.parent).seconds(run.config, features=True, again=True)
+    progress.say(f"Training again with the mix-up: {in_words(seconds)} here, and then testing.")
+    with progress.job(
+        honest.cost_in_passes(run.config, Load(len(stream.train), 0, 0, 0)) + 10 * len(test)
+    ):
         for index in range(len(stream.task_sizes)):
             kept = learn_task(with_mix_up(index + 1), stream.task(index))
         for model, (voting, order) in product(
@@ -88,7 +93,9 @@ def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
             records.append(run.record | scores | {"faa": (faa := fmean(scores["accuracy"]))})
             gain = compare(records[-1], records[0])[["difference", "low", "high"]]
             rows.append((model is not honest, voting, order, size, faa, *gain))
-    return pd.DataFrame(rows, columns=["mix_up", "voting", "order", "batch_size", "faa", *gain.index])
+    return pd.DataFrame(
+        rows, columns=["mix_up", "voting", "order", "batch_size", "faa", *gain.index]
+    )
 
 
 @torch.no_grad()

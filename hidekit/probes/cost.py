@@ -23,7 +23,7 @@ def module_cost(run: Run) -> pd.Series:
     model, _ = view(run, "task prompts")
     task, size, ends = run._stream.task(0), run.config.batch_size, []
     batch = replace(task, images=task.images[:size], labels=task.labels[:size])
-    learner = type(model)(replace(run.config, epochs=_REPEATS), model.bank, {})
+    learner = type(model)(replace(run.config, epochs=_REPEATS), model.bank, {})  # type: ignore[call-arg]
     with progress.listening(lambda *_: ends.append(perf_counter())), progress.job(0):
         learned = learner.wtp(batch)  # Each epoch is a step, and ends by waiting for the device.
     return pd.Series({"parameters": learned.own.numel(), "milliseconds": 1e3 * np.diff(ends).min()})

@@ -13,8 +13,8 @@ from torch import Tensor
 from hidekit.data.images import Image
 from hidekit.data.stream import class_tasks
 from hidekit.errors import HidekitError, check_choice
-from hidekit.metrics import CAUSES
 from hidekit.methods.hide.method import HiDe
+from hidekit.metrics import CAUSES
 from hidekit.probes.access import probe, view
 from hidekit.probes.arrays import as_array, check_same_length
 from hidekit.runs.run import Run

@@ -88,4 +88,6 @@ def mistakes(run: Run, most: int = 12) -> pd.DataFrame:
     """The most confident wrong `predictions`, each with its `pixels` [96, 96, 3]."""
     wrong = predictions(run).query("label != predicted").nlargest(most, "confidence")
     images = [run._stream.test.images[row].pixels(96) for row in wrong.index]
-    return wrong.assign(pixels=pd.Series([i.permute(1, 2, 0).numpy() for i in images], wrong.index, object))
+    return wrong.assign(
+        pixels=pd.Series([i.permute(1, 2, 0).numpy() for i in images], wrong.index, object)
+    )

@@ -114,7 +114,9 @@ def cka_by_block(run: Run, images_per_task: int = 50, **options: Any) -> pd.Data
     """The same for each block's class token. The bank lacks those, so this runs the backbone."""
     check_class_token(view(run)[0])
     rows = []
-    with_and_without = traces(run, images_per_task, lambda t: [*t.class_token.values()], (True, False))
+    with_and_without = traces(
+        run, images_per_task, lambda t: [*t.class_token.values()], (True, False)
+    )
     for task, (own, plain) in enumerate(with_and_without, 1):
         for block, pair in enumerate(zip(plain, own, strict=True), 1):
             rows.append((task, block, cka(*pair, **options)))

@@ -22,7 +22,7 @@ from hidekit.methods.base import Load
 from hidekit.runs.run import Run, start
 from hidekit.runs.shelf import in_words
 
-_TINY = {"patch_size": 4, "embed_dim": 32, "depth": 7, "num_heads": 2}
+_TINY: Any = {"patch_size": 4, "embed_dim": 32, "depth": 7, "num_heads": 2}
 _JOB = {"tasks": 2, "classes_per_task": 2, "train_per_class": 20, "image_size": 8, "epochs": 2}
 _TOLERANCE = {"fp32": 0.01, "fp16": 0.03, "bf16": 0.1}  # Of the features' length.
 
@@ -82,14 +82,14 @@ def _speed(device: torch.device, precision: str) -> Iterator[str]:
     """Of ViT-B/16 at 224 px, with random weights."""
     paper = configure("paper")
     batch = {"cpu": 4, "mps": 16}.get(device.type, 32)
-    vit = timm.create_model("vit_base_patch16_224", num_classes=0, weight_init="skip")
+    vit: Any = timm.create_model("vit_base_patch16_224", num_classes=0, weight_init="skip")
     backbone = Backbone(vit, ((0.5,) * 3,) * 2, DTYPES[precision]).to(device)
     weights = sum(tensor.nbytes for tensor in backbone.parameters())
     skip = {tensor.data_ptr() for tensor in backbone.parameters()}
     backbone.pack()
     pixels = torch.rand(batch, 3, 224, 224, device=device)
     prefix = torch.zeros(1, 5, 2, 5, 768, device=device, requires_grad=True)
-    saved, seconds = {}, []
+    saved, seconds = {}, list[float]()
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

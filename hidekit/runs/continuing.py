@@ -1,4 +1,4 @@
-"""Taking up a finished run's model: checking its backbone, and adding classes without its images."""
+"""Taking up a finished run's model: checking its backbone, and adding classes to it."""
 
 import hashlib
 from dataclasses import asdict
@@ -18,7 +18,7 @@ from hidekit.settings import Data, Input, declared
 
 
 def has_backbone(record: Record, bank: Bank) -> bool:
-    """Whether `bank` has the run's weights, and reads the same architecture and input beside them."""
+    """Whether `bank` has the run's weights, with the same architecture and input."""
     hashes, config = record["sha256"], config_of(record)
     if "backbone" in hashes:
         return hashes["backbone"] == bank.weights.identity
@@ -30,7 +30,9 @@ def has_backbone(record: Record, bank: Bank) -> bool:
 
 def settings_after(folder: Path, config: Config, precision: str) -> dict[str, Any]:
     """A run's own settings, for one more task from all of a new folder's images."""
-    settings = asdict(config) | asdict(Data()) | {"tasks": 1, "precision": precision}
+    settings: dict[str, Any] = (
+        asdict(config) | asdict(Data()) | {"tasks": 1, "precision": precision}
+    )
     return settings.pop("own") | settings | {"continues": folder}
 
 

@@ -25,7 +25,7 @@ class Readouts:
 
     def __init__(self, run: Run) -> None:
         assert isinstance(run._model, HiDe)
-        self.run, self._model = run, run._model
+        self.run, self._model, self._stream = run, run._model, run._stream
         self.stages = range(len(run.accuracy))
         kept = {k: v for k, v in self._model.kept.items() if not k.startswith(("router.", "head."))}
         self._kept: dict[tuple[Any, ...], Any] = {
@@ -54,14 +54,14 @@ class Readouts:
         for part, other in _OTHER.items():
             key = part, replace(config, **other).key(), index
             method.scorers[part] = self._once(key, lambda part=part: method.fitted(part))  # type: ignore[misc]
-        return score(method, self.run._stream.seen(index, config.interim_share))
+        return score(method, self._stream.seen(index, config.interim_share))
 
     def statistics(self, config: Config) -> State:
         def build() -> State:
             method = self._method(config, self.statistics(self.run.config), self.stages[-1])
             method.kept = {k: v for k, v in method.kept.items() if k.startswith(method.reusable)}
             for index in self.stages:
-                method.remember(self.run._stream.task(index))
+                method.remember(self._stream.task(index))
             return method.kept
 
         return self._once(("statistics", config.statistics), build)

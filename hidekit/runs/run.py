@@ -178,11 +178,13 @@ class Run:
             "New-task accuracy": f"{record['new_task_accuracy']:.2f}%",
             "Task-identity accuracy": f"{record['task_accuracy']:.2f}%",
             "Tasks": f"{len(record['task_sizes'])}, with {len(self.classes)} classes",
-            "Images": f"{record['n_train']} training ({limit} per class), {record['n_test']} {config.split}",
+            "Images": f"{record['n_train']} training ({limit} per class), "
+            f"{record['n_test']} {config.split}",
             "Earlier stages": config.interim_share < 1
             and f"scored on {config.interim_share:.0%} of those",
             "Skipped files": counted(record.get("skipped", {})),
-            "Time": f"{record['seconds']['total']:.0f} s on {record['device']} in {record['precision']}",
+            "Time": f"{record['seconds']['total']:.0f} s on {record['device']} "
+            f"in {record['precision']}",
             "Run": record["id"],
         }
         return {name: value for name, value in facts.items() if value}

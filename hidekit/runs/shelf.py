@@ -1,7 +1,7 @@
 """Finding stored runs without training or downloading, and estimating those that are missing."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -70,8 +70,24 @@ class Shelf:
                     return folder, record
         return None
 
-    def seconds(self, config: Config, *, trained: bool = False, features: bool = False) -> float:
-        """What is left of a run. Other runs may first leave its training or its plain `features`."""
+    def estimates(self, configs: Iterable[Config]) -> Iterator[tuple[str, float]]:
+        """The kind of work and the seconds of each run, if they are made in this order."""
+        trainings, banks = set(), set()
+        for config in configs:
+            method, pixels = config.method_class, (config.data, config.backbone, config.image_size)
+            trained = config.training_key() in trainings or bool(self.find_training(config))
+            work = "training" if method.trains and not (trained and method.reusable) else "readout"
+            yield work, self.seconds(config, trained=trained, features=pixels in banks)
+            trainings.add(config.training_key())
+            banks.add(pixels)
+
+    def seconds(
+        self, config: Config, *, trained: bool = False, features: bool = False, again: bool = False
+    ) -> float:
+        """What is left of a run, or all of it `again`.
+
+        Other runs may first leave its training or its plain `features`.
+        """
         job, method = self.job(config), config.method_class
         load = job.load() if job else _load(config)
         whole = method.cost_in_passes(config, load._replace(unbanked=0) if features else load)
@@ -79,7 +95,7 @@ class Shelf:
         reused = len(job.reusable()[1]) / len(job.tasks) if job else 0
         reused = 1 if trained and method.reusable else max(done, reused)
         # Another router sends some images to other prompts.
-        passes = whole * (1 - reused) + load.test / 2 * (reused - done)
+        passes = whole if again else whole * (1 - reused) + load.test / 2 * (reused - done)
         return passes * self._seconds_per_pass(config, job)
 
     def _seconds_per_pass(self, config: Config, job: Job | None) -> float:
@@ -96,7 +112,7 @@ class Shelf:
             )
             if own == wanted and r.get("passes", 0) >= _MEASURED_FROM:
                 return r["seconds"]["total"] / r["passes"]
-        width, depth, patch = shape(config, job and job.bank)
+        width, depth, patch = shape(config, job.bank if job else None)
         tokens = (config.image_size // patch) ** 2 + 1
         operations = depth * tokens * width * (24 * width + 4 * tokens)
         return operations / (_EFFICIENCY * _operations_per_second(device, precision))

@@ -70,7 +70,7 @@ def grid(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
 
     A setting that one method declares for itself is left out for the others.
     """
-    axes = {key: _values(key, given) for key, given in settings.items()}
+    axes = {key: values_of(key, given) for key, given in settings.items()}
     axes |= {"method": [*map(method_name, axes["method"])]} if "method" in axes else {}
     own = {name: configure("demo", method=name).own for name in axes.get("method", [Config.method])}
     points = []
@@ -80,12 +80,12 @@ def grid(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
         point = {
             k: v for k, v in point.items() if k in mine or all(k not in o for o in own.values())
         }
-        converted(with_protocol(point), method_class(method))
+        converted(with_protocol(point), method_class(str(method)))
         points += [point] if point not in points else []
     return points
 
 
-def _values(key: str, given: Any) -> list[Any]:
+def values_of(key: str, given: Any) -> list[Any]:
     several = isinstance(given, Iterable) and not isinstance(given, str)
     if key == "data":
         each = given if several and not arrays.is_in_memory(given) else [given]

@@ -1,6 +1,7 @@
-"""The paper's figures and tables, from our runs."""
+"""The papers' figures and tables, from our runs."""
 
+from hidekit.study.findings import judge, judge_tasks
 from hidekit.study.reproduction import Study
-from hidekit.study.tables import published
+from hidekit.study.tables import published, tabulate
 
-__all__ = ["Study", "published"]
+__all__ = ["Study", "judge", "judge_tasks", "published", "tabulate"]

@@ -1,229 +1,145 @@
-"""The experiments of APG's supplement: which runs each needs, and how it is drawn."""
+"""The experiments of APG's supplement."""
 
-from collections.abc import Callable
-from functools import partial
-from statistics import fmean
+from typing import Any
 
-import pandas as pd
+import seaborn as sns
 
-from hidekit.config import APG_LOSSES, configure
-from hidekit.figures.accuracy import all_records
-from hidekit.figures.canvas import Plot
-from hidekit.figures.names import LOSSES, title
-from hidekit.figures.representations import embedding_plot
-from hidekit.figures.sweeps import sweep_plot
-from hidekit.figures.tables import Table
-from hidekit.runs.estimate import shape
-from hidekit.study.experiment import Experiment, Found
-from hidekit.study.findings import probed, standard_error, verdict
-from hidekit.study.grid import Changes, Grid, Variant
-from hidekit.study.tables import published
+from hidekit import figures, probes
+from hidekit.presets import Values
+from hidekit.records import title
+from hidekit.runs.shelf import shape
+from hidekit.study.findings import judge
+from hidekit.study.grid import Grid, IfRecorded, Shown, figure
+from hidekit.study.tables import tabulate
 
-Variants = dict[tuple[str, str], Variant]
-_STAGES = {"average_accuracy": "Avg. over stages", "last_accuracy": "Last stage"}
-_B50_T10 = {"first_task": 50, "tasks": 11}
-_A5 = {
-    "c-1": ("cls",),
-    "c-2": ("cls", "conc"),
-    "c-3": ("cls", "conc", "cona"),
-    "c-4": ("cls", "conc", "cona", "attn"),
-    "c-5": ("cls", "conc", "cona", "tri"),
-    "c-6": ("cls", "conc", "attn", "tri"),
-    "Full": APG_LOSSES,
+_STAGES = ["average_accuracy", "last_accuracy"]
+_RIVALS = {title(name): {"method": name} for name in ("linear", "l2p", "dualprompt")}
+_APG = {
+    "APG without generator": {"method": "apg", "generated_prompts": 0},
+    "APG": {"method": "apg"},
 }
-_WITHOUT = "APG without generator"
-_RIVALS = {title(name): {"method": name} for name in ("l2p", "dualprompt")}
-_BOUNDS = {title(name): {"method": name} for name in ("finetune", "joint")}
 
 
-def swept(grid: Grid) -> Changes:
+def swept(study: Grid) -> Values:
     """The run that the sweeps vary. The supplement's is from scratch; a CPU's is pretrained."""
-    own = grid.unless_fixed({"backbone": "scratch", **_B50_T10}) if grid.paper else grid.short
+    theirs = {"backbone": "scratch", "first_task": 50, "tasks": 11}
+    (own,) = study.streams({"": theirs if study.scale == "paper" else study.short}).values()
     return {"method": "apg", **own}
 
 
-def _a5(grid: Grid) -> Variants:
-    variants = {}
-    for name, on in _A5.items():
-        off = {f"{loss}_weight": 0 for loss in APG_LOSSES if loss not in on}
-        off |= {"generated_prompts": 0} if len(on) < 3 else {}
-        label = " + ".join(map(LOSSES.__getitem__, on)) + ", no generator" * (len(on) < 3)
-        variants[name, label] = Variant({**swept(grid), **off}, seeds=3 if grid.paper else 1)
-    return variants
-
-
-def _a2(grid: Grid) -> dict[tuple[str, int], Variant]:
-    depth = shape(grid.base)[1]
-    blocks = (7, 8, 9, 10) if grid.paper else (4, 6, 8, 10)
-    values = {
-        "generator_block": sorted({max(1, block * depth // 12) for block in blocks}),
-        "generated_prompts": (0, 1, 2, 4),
+@figure("table-a5", partial=True)
+def table_a5(study: Grid) -> Shown:
+    VARIANTS = {
+        "c-1: L_cls alone": {"generated_prompts": 0, "conc_weight": 0},
+        "c-2: and L_conC": {"generated_prompts": 0},
+        "c-3: and the generator, with L_conA": {"attn_weight": 0, "tri_weight": 0},
+        "c-4: all but L_tri": {"tri_weight": 0},
+        "c-5: all but L_attn": {"attn_weight": 0},
+        "c-6: all but L_conA": {"cona_weight": 0},
+        "Full": {},
     }
-    return {(k, v): Variant({**swept(grid), k: v}) for k, own in values.items() for v in own}
+    stream = study.short
+    if study.scale == "paper":
+        stream = {"backbone": "scratch", "first_task": 50, "tasks": 11}
 
-
-def _a3(grid: Grid) -> dict[str, Variant]:
-    theirs = {"data": "imagenet100", "backbone": "scratch", **_B50_T10} if grid.paper else {}
-    return {"apg": Variant({"method": "apg", **grid.unless_fixed(theirs)}, ("generated_prompts",))}
-
-
-def _compared(grid: Grid, streams: dict[str, Changes], rows: dict, needed: bool = True) -> Variants:
-    """Every row on every stream. The user's own data replaces them all."""
-    if "data" in grid.fixed:
-        streams, needed = {"Your data": grid.unless_fixed(next(iter(streams.values())))}, True
-    return {
-        (stream, row): Variant({**own, **changes}, seeds=3 if grid.paper else 1, needed=needed)
-        for stream, own in streams.items()
-        for row, changes in rows.items()
+    results = study.runs(
+        VARIANTS, method="apg", stream=study.streams({"": stream}), seed=study.seeds
+    )
+    c1, c2, c3, *_, c6, full = VARIANTS
+    claims = {
+        "Does L_conC guard the head?": (c2, c1, "average_accuracy"),
+        "Does the generator help?": (c3, c2, "average_accuracy"),
+        "Does L_conA help?": (full, c6, "average_accuracy"),
+        "Do L_attn and L_tri help?": (full, c3, "average_accuracy"),
     }
+    table = tabulate(results, ["average_accuracy", "last_accuracy"], paper="A5")
+    return study.keep("table-a5", table, judge(results, claims, paper="A5"))
 
 
-def _imagenet_r(grid: Grid) -> Variants:
-    streams: dict[str, Changes] = {
-        f"ImageNet-R B0-T{n}": {"data": "imagenet-r", "tasks": n} for n in (5, 10, 20)
+@figure("fig-a2")
+def fig_a2(study: Grid) -> Shown:
+    depth = shape(study.config, None)[1]
+    if study.config.backbone.startswith("/"):  # Only its files can tell.
+        depth = shape(study.config, getattr(study._library().job(study.config), "bank", None))[1]
+    blocks = (7, 8, 9, 10) if study.scale == "paper" else (4, 6, 8, 10)
+    values = {"generator_block": sorted({max(1, block * depth // 12) for block in blocks})}
+    values["generated_prompts"] = [0, 1, 2, 4]
+    results = study.runs({f"{k}={v}": {k: v} for k in values for v in values[k]}, **swept(study))
+    results[["setting", "value"]] = results["variant"].str.split("=", expand=True)
+    frame = results.astype({"value": int}).melt(["setting", "value"], _STAGES, "metric", "accuracy")
+    looks = {"hue": "metric", "style": "metric", "markers": True, "facet_kws": {"sharex": False}}
+    grid = sns.relplot(frame, x="value", y="accuracy", col="setting", kind="line", **looks)
+    grid.set_titles("{col_name}").set_axis_labels("", "Accuracy (%)")
+    return Shown(figures.finish(grid, frame, results))
+
+
+@figure("fig-a3", probes.generated_prompts)
+def fig_a3(study: Grid) -> Shown:
+    EMBEDDING = "tsne"  # Or "umap".
+    stream = {}
+    if study.scale == "paper":
+        stream = {"data": "imagenet100", "backbone": "scratch", "first_task": 50, "tasks": 11}
+
+    (run,) = study.runs(["apg"], stream=study.streams({"": stream}))["run"]
+    points = probes.generated_prompts(run, method=EMBEDDING)
+    return study.keep("fig-a3", figures.embedding_plot(points, run))
+
+
+def _compared(study: Grid, streams: Any, rows: Any, paper: str | None = None) -> Shown:
+    results = study.runs(rows, stream=study.streams(streams), seed=study.seeds)
+    others = [name for name in rows if name not in ("APG", title("joint"))]
+    claims = {f"Does APG end above {name}?": ("APG", name, "last_accuracy") for name in others}
+    table = tabulate(results, _STAGES, within="stream", paper=paper)
+    return Shown(table, judge(results, claims, paper=paper))
+
+
+def _published(study: Grid, number: str, streams: list[tuple[str, int]], *bounds: str) -> Shown:
+    kind = str if study.scale == "paper" else IfRecorded
+    named = {f"{title(data)} B0-T{n}": {"data": kind(data), "tasks": n} for data, n in streams}
+    rows = {title(name): {"method": name} for name in bounds} | _RIVALS | {"APG": _APG["APG"]}
+    return _compared(study, named, rows, number)
+
+
+@figure("table-a4", partial=True)
+def table_a4(study: Grid) -> Shown:
+    return _published(study, "A4", [("imagenet-r", n) for n in (5, 10, 20)], "finetune", "joint")
+
+
+@figure("table-a2", partial=True)
+def table_a2(study: Grid) -> Shown:
+    return _published(study, "A2", [("resisc45", 9), ("eurosat", 5)], "joint")
+
+
+@figure("from-scratch", partial=True)
+def from_scratch(study: Grid) -> Shown:
+    VARIANTS = {
+        "Fine-tuning (all logits)": {"method": "finetune", "train_logits": "seen"},
+        "Fine-tuning": {"method": "finetune"},
+        "APG without generator": {"method": "apg", "generated_prompts": 0},
+        "APG": {"method": "apg"},
     }
-    return _compared(grid, streams, _BOUNDS | _RIVALS | {"APG": {"method": "apg"}}, grid.paper)
-
-
-def _satellites(grid: Grid) -> Variants:
-    streams: dict[str, Changes] = {
-        f"{title(data)} B0-T{n}": {"data": data} for data, n in (("resisc45", 9), ("eurosat", 5))
-    }
-    rows = {title("joint"): {"method": "joint"}} | _RIVALS | {"APG": {"method": "apg"}}
-    return _compared(grid, streams, rows, grid.paper)
-
-
-def _from_scratch(grid: Grid) -> Variants:
-    data = "digits" if grid.base.scale == "demo" else "fashion-mnist"
-    streams: dict[str, Changes] = {
-        f"{title(data)} B4-T3": {"data": data, "first_task": 4, "tasks": 4}
-    }
-    if grid.paper:
-        streams = {
-            f"{title(data)} B50-T{n}": {"data": data, "first_task": 50, "tasks": n + 1}
+    data = "digits" if study.scale == "demo" else "fashion-mnist"
+    STREAMS = {f"{data} B4-T3": {"data": data, "first_task": 4, "tasks": 4}}
+    VIT = {"backbone": "scratch-small", "image_size": 28, "generator_block": 4}
+    if study.scale == "paper":
+        VIT = {"backbone": "scratch"}
+        STREAMS = {
+            f"{data} B50-T{n}": {"data": data, "first_task": 50, "tasks": n + 1}
             for data in ("cifar100", "imagenet100")
             for n in (5, 10)
         }
-    rows: dict[str, Changes] = {
-        "Fine-tuning (all logits)": {"method": "finetune", "train_logits": "seen"},
-        title("finetune"): {"method": "finetune"},
-        _WITHOUT: {"method": "apg", "generated_prompts": 0},
-        "APG": {"method": "apg"},
-    }
-    vit = "scratch" if grid.paper else "scratch-small"
-    own = configure(grid.base.scale, backbone=vit, method="apg")
-    vit_of = {"backbone": vit, "image_size": own.image_size, "generator_block": own.generator_block}
-    return _compared(grid, streams, {name: {**row, **vit_of} for name, row in rows.items()})
+
+    results = study.runs(VARIANTS, stream=study.streams(STREAMS), seed=study.seeds, **VIT)
+    *others, last = VARIANTS
+    claims = {f"Does {last} end above {name}?": (last, name, "last_accuracy") for name in others}
+    table = tabulate(results, ["average_accuracy", "last_accuracy"], within="stream")
+    return study.keep("from-scratch", table, judge(results, claims))
 
 
-def _unlike(grid: Grid) -> Variants:
-    streams: dict[str, Changes] = {title(grid.base.data): grid.short}
-    if grid.base.scale != "demo":
-        more = {} if grid.paper else {"test_per_class": 60}
-        streams["Fashion-MNIST"] = {"data": "fashion-mnist", "tasks": 5, **more}
-    rows = {_WITHOUT: {"method": "apg", "generated_prompts": 0}, "APG": {"method": "apg"}}
-    return _compared(grid, streams, _RIVALS | rows)
-
-
-def _table(number: str | None, found: Found) -> Table:
-    rows = [
-        {"Stream": stream, "Method": row} | {name: r.get(m) for m, name in _STAGES.items()}
-        for (stream, row), records in found.items()
-        for r in records or [{}]
-    ]
-    beside = _published(number) if number else None
-    return Table(pd.DataFrame(rows), labels=2, beside=beside, runs=all_records(found))
-
-
-def _draw_a5(found: Found) -> Table:
-    rows = [
-        {"Losses": f"{name}: {losses}"} | {label: r.get(m) for m, label in _STAGES.items()}
-        for (name, losses), records in found.items()
-        for r in records or [{}]
-    ]
-    theirs = _published("A5").loc[[name.lower() for name, _ in found]]
-    beside = theirs.set_axis([f"{name}: {losses}" for name, losses in found])
-    return Table(pd.DataFrame(rows), beside=beside, runs=all_records(found))
-
-
-def _published(number: str) -> pd.DataFrame:
-    rows = published().query("paper == 'apg' and table == @number and backbone != 'tiny-imagenet'")
-    stream = rows["benchmark"].map(title) + " " + rows["variant"]
-    index = rows["variant"] if number == "A5" else [stream, rows["method"].map(title)]
-    values = rows.pivot_table(index=index, columns="metric", values="value")
-    return values.filter(_STAGES).rename(columns=lambda metric: f"{_STAGES[metric]}, paper")
-
-
-def _draw_a2(found: Found) -> Plot:
-    names = {"generator_block": "Blocks below the generator", "generated_prompts": "Prompts"}
-    rows = [
-        (names[setting], value, *map(record.get, _STAGES))
-        for (setting, value), records in found.items()
-        for record in records
-    ]
-    frame = pd.DataFrame(rows, columns=["setting", "value", *_STAGES])
-    return sweep_plot(frame, all_records(found))
-
-
-def _losses(found: Found) -> str:
-    rows = {name: records for (name, _), records in found.items()}
-    claims = (
-        ("L_conC guards the head", "c-2", "c-1"),
-        ("The generator, with L_conA, helps", "c-3", "c-2"),
-        ("L_conA helps", "Full", "c-6"),
-        ("L_attn and L_tri help", "Full", "c-3"),
-    )
-    return "\n".join(
-        f"- {words}: {verdict(rows[better], rows[worse], 'average_accuracy')}."
-        for words, better, worse in claims
-    )
-
-
-def _sweeps(found: Found) -> str:
-    lines, error = [], standard_error(all_records(found), "average_accuracy")
-    for setting in dict.fromkeys(setting for setting, _ in found):
-        means = {
-            v: fmean(r["average_accuracy"] for r in rs)
-            for (k, v), rs in found.items()
-            if k == setting
-        }
-        lines.append(
-            f"- The best `{setting}` is {max(means, key=means.__getitem__)}. Best and worst are "
-            f"{max(means.values()) - min(means.values()):.1f} points apart, and one accuracy has "
-            f"a standard error of {error:.1f}."
-        )
-    return "\n".join(lines)
-
-
-def _clusters(found: Found) -> str:
-    scores = (
-        probed(found, "generated_prompts").groupby("features", sort=False)["separation"].first()
-    )
-    values = ", ".join(f"{score:.2f} {stage}" for stage, score in scores.dropna().items())
-    return f"- Generated prompts' separation by class (1 is best, 0 overlaps): {values or 'none'}."
-
-
-def _against_apg(found: Found) -> str:
-    return "\n".join(
-        f"- On {stream}, APG's last stage is above that of {row}: "
-        f"{verdict(apg[: len(records)], records[: len(apg)], 'last_accuracy')}."
-        for (stream, row), records in found.items()
-        if row not in ("APG", title("joint")) and records and (apg := found[stream, "APG"])
-    )
-
-
-def _comparison(variants: Callable[[Grid], Variants], number: str | None = None) -> Experiment:
-    return Experiment(variants, partial(_table, number), _against_apg, True)
-
-
-APG = {
-    "table-a5": Experiment(_a5, _draw_a5, _losses, partial=True),
-    "fig-a2": Experiment(_a2, _draw_a2, _sweeps),
-    "fig-a3": Experiment(
-        _a3, lambda f: embedding_plot(probed(f, "generated_prompts"), all_records(f)), _clusters
-    ),
-    "table-a4": _comparison(_imagenet_r, "A4"),
-    "table-a2": _comparison(_satellites, "A2"),
-    "from-scratch": _comparison(_from_scratch),
-    "unlike-data": _comparison(_unlike),
-}
+@figure("unlike-data", partial=True)
+def unlike_data(study: Grid) -> Shown:
+    streams = {title(study.config.data): study.short}
+    if study.scale != "demo":
+        fewer = {} if study.scale == "paper" else {"test_per_class": 60}
+        streams["Fashion-MNIST"] = {"data": "fashion-mnist", "tasks": 5, **fewer}
+    return _compared(study, streams, _RIVALS | _APG)

@@ -1,79 +1,41 @@
-"""Finding the records that the study needs, running what is missing, and drawing the results."""
+"""The study's figures and tables by name: planning their runs, making them, and drawing them."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from hidekit.config import Config, configure
+from hidekit import progress
+from hidekit.config import Config
 from hidekit.errors import HidekitError, check_choice, listing
-from hidekit.figures import text
-from hidekit.figures.accuracy import all_records
-from hidekit.figures.canvas import Plot
 from hidekit.figures.saving import export
-from hidekit.figures.tables import Table
-from hidekit.files import digest, figures_folder, runs_folder, shipped
+from hidekit.figures.style import literal_style
+from hidekit.files import runs_folder
+from hidekit.records import Record, portable
 from hidekit.runs import store
-from hidekit.runs.estimate import estimate_seconds
-from hidekit.runs.record import describe
 from hidekit.runs.run import Run
+from hidekit.runs.shelf import in_words
 from hidekit.runs.workers import Order, carry_out
-from hidekit.study.ablations import ABLATIONS
-from hidekit.study.apg import APG
-from hidekit.study.baselines import BASELINES
-from hidekit.study.experiment import PROBES, Found
-from hidekit.study.extensions import EXTENSIONS
-from hidekit.study.grid import Grid, Variant
-from hidekit.study.plus import PLUS
-from hidekit.validation import with_protocol
-
-EXPERIMENTS = ABLATIONS | BASELINES | APG | EXTENSIONS | PLUS
-Index = dict[str, list[store.Record]]
+from hidekit.study import ablations, apg, beyond, empirical, inside  # noqa: F401
+from hidekit.study.findings import Findings
+from hidekit.study.grid import DEFINITIONS, Cell, Grid, Shown
+from hidekit.study.library import Call, Library, key_of, store_probes
 
 
-@dataclass(frozen=True)
-class Finding:
-    """Text that a notebook shows as Markdown."""
+class _Asked(Exception):
+    """Stops a definition once it has named its runs."""
 
-    text: str
+
+class Study(Grid):
+    """The papers' figures and tables at one scale, with `settings` changed in every run."""
+
+    names = tuple(DEFINITIONS)
 
     def __repr__(self) -> str:
-        return self.text
-
-    def _repr_markdown_(self) -> str:
-        return self.text
-
-
-class Study:
-    """The paper's figures and tables at one scale, with `settings` changed in every run.
-
-    Records come from the runs under `out` and, unless `fresh`, from those shipped with hidekit.
-    A small scale runs only the cells of a table that a CPU can afford, unless `whole_grid`.
-    """
-
-    names = tuple(EXPERIMENTS)
-
-    def __init__(
-        self,
-        scale: str | None = None,
-        *,
-        out: str | Path | None = None,
-        fresh: bool = False,
-        whole_grid: bool = False,
-        **settings: Any,
-    ) -> None:
-        settings = with_protocol(settings)
-        self._base = configure(scale, **settings)
-        self.scale: str = self._base.scale
-        self._settings, self._out, self._fresh = settings, runs_folder(out), fresh
-        self._grid, self._whole_grid = Grid(self._base, frozenset(settings)), whole_grid
-
-    def __repr__(self) -> str:
-        given = self._settings | ({} if self._out == runs_folder() else {"out": str(self._out)})
+        given = self._given | ({} if self._out == runs_folder() else {"out": str(self._out)})
         given |= {"fresh": True} if self._fresh else {}
         given = {key: str(v) if isinstance(v, Path) else v for key, v in given.items()}
         arguments = [repr(self.scale), *(f"{key}={value!r}" for key, value in given.items())]
@@ -81,21 +43,15 @@ class Study:
 
     def plan(self, *names: str) -> pd.DataFrame:
         """The runs that `names` (by default, all) still need, each with an estimate in seconds."""
-        stored = [Config(**record["config"]) for _, record in store.records_in(self._out)]
-        trainings, banks = {c.training_key() for c in stored}, set(map(_features, stored))
-        rows = []
-        for config, probes in self._missing(names):
-            trained = (
-                config.prompted or config.method == "hide+"
-            ) and config.training_key() in trainings
-            work = "training" if config.trains and not trained else "readout"
-            seconds = estimate_seconds(config, trained=trained, features=_features(config) in banks)
+        missing, rows = self._missing(names, library := self._library()), []
+        for (config, calls), (work, seconds) in zip(
+            missing.items(), library.estimates(missing), strict=True
+        ):
+            probes = [probe.__name__ for probe, _ in calls]
             if "leakage" in probes:  # It trains a second model.
-                seconds += estimate_seconds(config, features=True)
+                seconds += library.seconds(config, features=True, again=True)
             changes = " ".join(f"{key}={value}" for key, value in config.changes().items())
-            rows.append((changes, " + ".join([work, *probes]), seconds))
-            trainings.add(config.training_key())
-            banks.add(_features(config))
+            rows.append((changes, " + ".join(dict.fromkeys([work, *probes])), seconds))
         return pd.DataFrame(rows, columns=["run", "work", "seconds"])
 
     def reproduce(
@@ -105,130 +61,103 @@ class Study:
 
         A run that fails stops no other. The failures are raised together at the end.
         """
-        orders = [Order(config, partial(_probe, probes)) for config, probes in self._missing(names)]
+        missing = self._missing(names, library := self._library())
+        if len(missing) > 1 and on == "here":
+            seconds = sum(each for _, each in library.estimates(missing))
+            progress.say(f"{len(missing)} runs have no record yet: {in_words(seconds)} here.")
+        orders = [Order(config, partial(store_probes, calls)) for config, calls in missing.items()]
         outcomes = carry_out(orders, self._out, on, slurm)
         if errors := [str(outcome) for outcome in outcomes if isinstance(outcome, HidekitError)]:
             causes = listing(dict.fromkeys(errors), most=3)
             raise HidekitError(f"{len(errors)} of {len(orders)} runs failed: {causes}")
 
-    def show(self, name: str) -> Plot | Table:
+    def show(self, name: str) -> Any:
         """A figure or a table, after running whatever it needs."""
         self.reproduce(name)
-        return EXPERIMENTS[name].draw(self._groups(name, self._index()))
+        return self._draw(name, self._found(name, self._library())).item
 
-    def findings(self, *names: str) -> Finding:
-        """What was measured, and whether the paper's claims held."""
+    def findings(self, *names: str) -> Findings:
+        """For each claim: the paper's value, ours with its interval, and the verdict."""
         self.reproduce(*names)
-        index = self._index()
-        sections: dict[str, list[str]] = {}
+        library, parts = self._library(), []
         for name in self._chosen(names):
-            groups = self._groups(name, index)
-            if not any(groups.values()):
-                sections.setdefault(f"Not run at {self.scale} scale", []).append(f"- `{name}`")
-                continue
-            lines = EXPERIMENTS[name].finding(groups).splitlines()
-            sections.setdefault(text.markdown(describe(all_records(groups))), []).extend(lines)
-        parts = [f"*{of}*\n\n" + "\n".join(dict.fromkeys(rows)) for of, rows in sections.items()]
-        return Finding("\n\n".join(parts))
+            found = self._found(name, library)
+            own = self._draw(name, found).findings if any(found) else None
+            absent = (
+                f"`{name}` tests no claim."
+                if any(found)
+                else f"Not run at {self.scale} scale: `{name}`."
+            )
+            parts.append(own.text if own else absent)
+        return Findings("\n\n".join(dict.fromkeys(parts)))
 
     def export(self, *names: str, folder: str | Path | None = None, **options: Any) -> list[Path]:
         """Redraw `names` (by default, all that have records) into `folder` or `figures/`.
 
         Nothing is trained or downloaded. `options` go to `figures.export`.
         """
-        changed = f"-{digest(self._base.key())[:6]}" if self._settings else ""
-        index, files = self._index(), []
+        library, files = self._library(), []
         for name in self._chosen(names):
-            groups, experiment = self._groups(name, index), EXPERIMENTS[name]
-            if (any if experiment.partial else all)(groups.values()):
-                path = Path(folder or figures_folder()) / f"{name}-{self.scale}{changed}"
-                files += export(experiment.draw(groups), path, **options)
-            elif names:
+            found, cells = self._found(name, library), self._asked(name)
+            lacking = any(cell.needed and not run for cell, run in zip(cells, found, strict=True))
+            if lacking and names and not (any(found) and DEFINITIONS[name].partial):
                 raise HidekitError(
-                    f"{name} has no records at {self.scale} scale; reproduce it first."
+                    f"{name} lacks records at {self.scale} scale; reproduce it first."
                 )
+            if names or (any(found) and (DEFINITIONS[name].partial or not lacking)):
+                files += export(self._draw(name, found).item, self._path(name, folder), **options)
         return files
 
-    def records(self, *names: str) -> list[store.Record]:
+    def records(self, *names: str) -> list[Record]:
         """The records that `names` (by default, all) have so far. Nothing is run."""
-        index = self._index()
-        found = (r for name in self._chosen(names) for r in all_records(self._groups(name, index)))
-        return list({id(record): record for record in found}.values())
+        library = self._library()
+        runs = (run for name in self._chosen(names) for run in self._found(name, library) if run)
+        return list({run.record["id"]: run.record for run in runs}.values())
 
     def save_records(self, folder: str | Path) -> None:
         """Copy the study's records to `folder`, without local paths, as `data/records` has them."""
         for record in self.records():
-            store.write_record(Path(folder) / f"{record['id']}.json", store.portable(record))
+            record.pop("source", None)
+            store.write_record(Path(folder) / f"{record['id']}.json", portable(record))
 
-    def _chosen(self, names: Sequence[str]) -> list[str]:
-        return list(
-            names or (name for name in self.names if self.scale in EXPERIMENTS[name].scales)
-        )
+    def _chosen(self, names: Sequence[str]) -> Sequence[str]:
+        return names or [name for name in self.names if self.scale in DEFINITIONS[name].scales]
 
-    def _configs(self, name: str) -> Iterator[tuple[Any, Config, Variant]]:
+    def _call(self, name: str, answer: Callable[[list[Cell]], Sequence[Run | None]]) -> Shown:
         check_choice("figure or table", name, self.names)
-        if self.scale not in (scales := EXPERIMENTS[name].scales):
-            raise HidekitError(f"{name} exists only at {' and '.join(scales)} scale.")
-        variants = EXPERIMENTS[name].variants(self._grid)
-        for turn in range(max(variant.seeds for variant in variants.values())):
-            for label, variant in variants.items():
-                settings = {**self._settings, **variant.changes, "seed": self._base.seed + turn}
-                if turn < variant.seeds:
-                    yield label, configure(self.scale, **settings), variant
+        if self.scale not in (definition := DEFINITIONS[name]).scales:
+            raise HidekitError(f"{name} exists only at {' and '.join(definition.scales)} scale.")
+        study = copy(self)
+        study._answer, study._axes, study._kept = answer, definition.axes(self), {}
+        with literal_style():
+            return definition.draw(study)
 
-    def _index(self) -> Index:
-        """Every record by its configuration, the user's own first and the newest of those first."""
-        own = sorted(store.records_in(self._out), key=lambda run: -_modified(run[0]))
-        records = [record for _, record in own]
-        if not self._fresh:
-            files = sorted((shipped("data") / "records").glob("*.json"))
-            # Where a configuration has both, fp32 comes first: the ablations share its trainings.
-            records += sorted(map(store.read_record, files), key=lambda r: r["precision"] != "fp32")
-        index: Index = {}
-        for record in records:
-            config = Config(**record["config"])
-            if self._base.precision in ("auto", record["precision"]):
-                index.setdefault(config.key(), []).append(record)
-        return index
+    def _draw(self, name: str, found: list[Run | None]) -> Shown:
+        return self._call(name, lambda _: found)
 
-    def _groups(self, name: str, index: Index) -> Found:
-        groups: dict[Any, list[store.Record]] = {}
-        for label, config, variant in self._configs(name):
-            found = _with_probes(index.get(config.key(), []), variant.probes)
-            groups.setdefault(label, []).extend(found[:1])
-        return groups
+    def _asked(self, name: str) -> list[Cell]:
+        def stop(cells: list[Cell]) -> Any:
+            raise _Asked(cells)
 
-    def _missing(self, names: Sequence[str]) -> list[tuple[Config, list[str]]]:
-        index = self._index()
-        missing: dict[str, tuple[Config, list[str]]] = {}
+        try:
+            self._call(name, stop)
+        except _Asked as asked:
+            return asked.args[0]
+        raise AssertionError(f"{name} asks for no runs.")
+
+    def _found(self, name: str, library: Library) -> list[Run | None]:
+        return [library.get(cell.config, _calls(name, cell)) for cell in self._asked(name)]
+
+    def _missing(self, names: Sequence[str], library: Library) -> dict[Config, list[Call]]:
+        missing: dict[str, tuple[Config, dict[str, Call]]] = {}
         for name in self._chosen(names):
-            for _, config, (_, probes, _, needed) in self._configs(name):
-                found = _with_probes(index.get(config.key(), []), probes)
-                if (needed or self._whole_grid) and not found:
-                    missing.setdefault(config.key(), (config, []))[1].extend(probes)
-        return [(config, list(dict.fromkeys(probes))) for config, probes in missing.values()]
+            for cell in self._asked(name):
+                if cell.needed and not library.get(cell.config, calls := _calls(name, cell)):
+                    _, wanted = missing.setdefault(cell.config.key(), (cell.config, {}))
+                    wanted |= {key_of(call): call for call in calls}
+        return {config: list(calls.values()) for config, calls in missing.values()}
 
 
-def _with_probes(records: list[store.Record], probes: Sequence[str]) -> list[store.Record]:
-    return [record for record in records if all(probe in record["probes"] for probe in probes)]
-
-
-def _modified(folder: Path) -> float:
-    return (folder / store.RECORD).stat().st_mtime
-
-
-def _features(config: Config) -> tuple[str, str, int]:
-    return config.data, config.backbone, config.image_size
-
-
-def _probe(names: Sequence[str], run: Run) -> None:
-    for name in names:
-        _store_probe(run.folder, name, PROBES[name](run))
-
-
-def _store_probe(folder: Path, name: str, table: pd.DataFrame) -> None:
-    columns = {
-        column: json.loads(table[column].to_json(orient="values", double_precision=4))
-        for column in table
-    }
-    store.amend_record(folder, lambda old: old | {"probes": old["probes"] | {name: columns}})
+def _calls(name: str, cell: Cell) -> Sequence[Call]:
+    definition = DEFINITIONS[name]
+    return definition.calls if definition.probed in ("", cell.labels["variant"]) else ()

@@ -1,17 +1,14 @@
-"""The paper's tables: our values beside the published ones."""
+"""Our values beside the published ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
-from hidekit.figures.accuracy import Groups, all_records
-from hidekit.figures.names import method_title, title
 from hidekit.figures.tables import Table
 from hidekit.files import shipped
-from hidekit.study.experiment import Found
-from hidekit.study.grid import Cell
+from hidekit.records import as_records, config_of, title
 
-_THREE = ("FAA", "CAA", "FFM")
+_HEADINGS = {"average_accuracy": "Avg. over stages", "last_accuracy": "Last stage"}
 
 
 def published() -> pd.DataFrame:
@@ -19,147 +16,90 @@ def published() -> pd.DataFrame:
     return pd.read_csv(shipped("data") / "published.csv", dtype={"table": str})
 
 
-def _paper(table: str, *backbones: str) -> pd.DataFrame:
-    """A table's FAA on Split CIFAR-100, by variant, with a column for each backbone."""
-    rows = published().query(
-        "paper == 'hide' and table == @table and benchmark == 'cifar100' and metric == 'faa'"
-    )
-    values = rows.pivot_table(index="variant", columns="backbone", values="value")
-    return values[list(backbones)].rename(columns=lambda name: f"Paper FAA, {title(name)}")
+def theirs(results: pd.DataFrame, table: str | None, metric: str) -> pd.DataFrame:
+    """For each row of `results`, the value in the paper's `table`, under a heading that says whose.
 
-
-def _as_published(name: str) -> str:
-    return name.lower().replace("λ", "lambda")
-
-
-def _table(label: str, groups: Groups, metrics: tuple[str, ...], paper: pd.DataFrame) -> Table:
-    rows = [
-        {label: name} | {metric: record.get(metric.lower()) for metric in metrics}
-        for name, records in groups.items()
-        for record in records or [{}]
-    ]
-    theirs = [_as_published(name) for name in groups]
-    beside = paper.reindex(theirs).set_axis(list(groups))
-    return Table(pd.DataFrame(rows), beside=beside, runs=all_records(groups))
-
-
-def table3(groups: Groups) -> Table:
-    return _table("Components", groups, _THREE, _paper("3", "sup-21k", "dino-1k"))
-
-
-def table4(groups: Groups) -> Table:
-    return _table("CR weight", groups, ("FAA",), _paper("4", "ibot-1k", "dino-1k"))
-
-
-def table7(groups: Groups) -> Table:
-    return _table("Statistics", groups, _THREE, _paper("7", "sup-21k", "dino-1k"))
-
-
-def _grid(
-    found: Found,
-    label: str,
-    metrics: Sequence[str],
-    theirs: Callable[[Cell], dict[str, float | None]] = lambda _: {},
-) -> Table:
-    """A row for each backbone and variant, and columns for each data set."""
-    several = len({cell.data for cell in found}) > 1
-    rows = []
-    beside: dict[tuple[str, str], dict[str, float | None]] = {}
-    backbones = list(dict.fromkeys(cell.backbone for cell in found))
-    for cell in sorted(found, key=lambda cell: backbones.index(cell.backbone)):
-        data, backbone, row = cell.titled()
-        start = f"{data} " if several else ""
-        rows += [
-            {"Backbone": backbone, label: row} | {start + m: record.get(m.lower()) for m in metrics}
-            for record in found[cell] or [{}]
-        ]
-        values = {start + name: value for name, value in theirs(cell).items()}
-        beside.setdefault((backbone, row), {}).update(values)
-    frame = pd.DataFrame(rows)
-    return Table(
-        frame,
-        labels=2,
-        lower_is_better=[column for column in frame if column.endswith("FFM")],
-        beside=pd.DataFrame.from_dict(beside, orient="index")
-        .astype(float)
-        .dropna(axis=1, how="all"),
-        runs=all_records(found),
-    )
-
-
-def _lookup(table: str, by: str, variant: str | None = None) -> Callable[[Cell], float | None]:
-    """A cell's published FAA. Its row is the paper's `method` or `variant`, as `by` says."""
-    rows = published().query("paper == 'hide' and table == @table and metric == 'faa'")
-    rows = rows.query("variant == @variant") if variant else rows
+    Where the paper has none of their data sets and backbones, its first stands beside them.
+    """
+    rows = published().query("table == @table and metric == @metric") if table else pd.DataFrame()
+    if rows.empty:
+        return results[[]]
     rows = rows.replace({"backbone": {"sup-21k+1k": "sup-21k-1k"}})
-    values = rows.set_index(["benchmark", "backbone", by])["value"].to_dict()
-    return lambda cell: values.get((cell.data, cell.backbone, _as_published(cell.row)))
+    if table in ("A2", "A4"):
+        keys = rows["method"] + " " + rows["variant"]
+        own = results["method"] + " " + results["stream"].str.split().str[-1]
+    elif rows["method"].nunique() > 1:
+        keys, own = rows["method"], results["method"]
+    else:
+        keys = rows["variant"]
+        own = results["variant"].str.lower().str.replace("λ", "lambda").str.split(":").str[0]
+    heading = "Paper" + (", " + rows["variant"] if table == "5" else pd.Series("", rows.index))
+    places = [*zip(results["data"], results["backbone"], strict=True)]
+    if len({*places}) == 1 and places[0] not in zip(
+        rows["benchmark"], rows["backbone"], strict=True
+    ):
+        places = [first := (rows["benchmark"].iloc[0], rows["backbone"].iloc[0])] * len(places)
+        heading += f" ({', '.join(map(title, first))})"
+    values = rows.pivot_table(
+        "value", ["benchmark", "backbone", keys.rename("key")], heading.rename("heading")
+    )
+    index = pd.MultiIndex.from_tuples(
+        [(*place, key) for place, key in zip(places, own, strict=True)]
+    )
+    return values.reindex(index).set_axis(results.index).dropna(axis=1, how="all")
 
 
-def _beside_paper(found: Found, table: str, by: str, metrics: Sequence[str]) -> Table:
-    paper = _lookup(table, by)
-    return _grid(found, by.capitalize(), metrics, lambda cell: {"FAA, paper": paper(cell)})
+def protocols(results: pd.DataFrame, table: str | None) -> str:
+    """What must stand wherever ours and theirs stand together."""
+    batch = (
+        ""
+        if str(table).startswith("A")
+        else (" Its code lets a prediction depend on the test batch; here each image stands alone.")
+    )
+    configs = [config_of(r) for r in as_records(results) if config_of(r).method_class.trains]
+    if not configs or configs[0].scale == "paper":
+        return f"The paper's values are from its Table {table}.{batch}"
+    each = " or ".join(sorted({f"{c.epochs} at {c.image_size} px" for c in configs}))
+    return (
+        f"The paper's Table {table} has all training images, and 5 or more epochs at 224 px. Ours "
+        f"has {configs[0].train_per_class or 'all'} images a class, and epochs: {each}.{batch}"
+    )
 
 
-def every_method(found: Found) -> Table:
-    titled = {
-        cell._replace(row=method_title(records[0]["config"])) if records else cell: records
-        for cell, records in found.items()
-    }
-    return _grid(titled, "Method", _THREE)
+def tabulate(
+    results: pd.DataFrame,
+    metrics: Sequence[str] = ("faa", "caa", "ffm"),
+    *,
+    within: str | None = None,
+    paper: str | None = None,
+) -> Table:
+    """`Study.runs` with a row for each variant, and columns for each data set.
 
+    Rows are grouped by the column `within`, or by backbone if there are several. `paper` is the
+    number of a published table, whose values then stand beside ours.
+    """
+    if within is None and results["run"].notna().any():
+        results = results[results["run"].notna().groupby(results["data"]).transform("any")]
+    several = within is None and results["data"].nunique() > 1
+    start = results["data"].map(title) + " " if several else pd.Series("", results.index)
+    within = within or ("backbone" if results["backbone"].nunique() > 1 else None)
+    order = results[within].factorize()[0].argsort(kind="stable") if within else slice(None)
+    results = results.iloc[order]
+    labels = pd.DataFrame({within.capitalize(): results[within].map(title)} if within else {})
+    labels["Variant"] = results["variant"]
 
-def table1(found: Found) -> Table:
-    return _beside_paper(found, "1", "method", _THREE)
+    def by_data(values: pd.DataFrame) -> pd.DataFrame:
+        parts = [rows.add_prefix(name) for name, rows in values.groupby(start, sort=False)]
+        return pd.concat(parts).loc[results.index]
 
-
-def table2(found: Found) -> Table:
-    return _beside_paper(found, "2", "method", ["FAA"])
-
-
-def table5(found: Found) -> Table:
-    sources = {f"FAA, {kind}": _lookup("5", "method", kind) for kind in ("reported", "reproduced")}
-    return _grid(found, "Method", ["FAA", "FFM"], lambda c: {k: v(c) for k, v in sources.items()})
-
-
-def table6(found: Found) -> Table:
-    return _beside_paper(found, "6", "variant", ["FAA"])
-
-
-def table8(found: Found) -> Table:
-    return _beside_paper(found, "8", "method", ["FAA", "FFM"])
-
-
-def whole_ablation(table: str, found: Found) -> Table:
-    return _beside_paper(found, table, "variant", _THREE if table == "7" else ["FAA"])
-
-
-def tuning(found: Found) -> Table:
-    rows = [
-        {"Method": title(method), "Rate": f"{lr:g}", "Validation FAA": record.get("faa")}
-        for (method, lr), records in found.items()
-        for record in records or [{}]
-    ]
-    return Table(pd.DataFrame(rows), labels=2, runs=all_records(found))
-
-
-def batch_dependence(found: Found) -> Table:
-    """Labels that change, in per cent, from those that the images receive alone."""
-    rows = [
-        {"Labels changed (%)": title(name)}
-        | {f"{r.order}, {r.batch_size}": r.changed for r in audit[1:].itertuples()}
-        for name, (record,) in found.items()
-        for audit in [pd.DataFrame(record["probes"]["batch_dependence"])]
-    ]
-    return Table(pd.DataFrame(rows), lower_is_better=rows[0], runs=all_records(found))
-
-
-def by_method(place: str, found: Found) -> Table:
-    """A row for each pair in `found` of a `place` and a method."""
-    rows = [
-        {place: name, "Method": title(method)}
-        | {metric: record.get(metric.lower()) for metric in ("FAA", "CAA", "FFM")}
-        for (name, method), records in found.items()
-        for record in records or [{}]
-    ]
-    return Table(pd.DataFrame(rows), labels=2, runs=all_records(found))
+    ours = by_data(results[list(metrics)].rename(columns=lambda m: _HEADINGS.get(m, m.upper())))
+    shown = [theirs(results, paper, m) for m in metrics if m not in ("caa", "ffm")]
+    beside = by_data(pd.concat(shown or [results[[]]], axis=1)).dropna(axis=1, how="all")
+    return Table(
+        labels.join(ours),
+        labels=labels.shape[1],
+        lower_is_better=[column for column in ours if column.endswith("FFM")],
+        beside=labels.join(beside).groupby([*labels], sort=False).first(),
+        runs=results,
+        note=protocols(results, paper) if beside.size else "",
+    )

@@ -2,26 +2,25 @@
 
 import html
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import get_args
 
 import ipywidgets as ui
 
-from hidekit import config as presets
 from hidekit import metrics, progress
-from hidekit.config import Config, configure
+from hidekit.backbone.modules import TITLES
+from hidekit.config import KEYS, PATHS, Config, configure
 from hidekit.errors import HidekitError
 from hidekit.figures.accuracy import overview
-from hidekit.figures.names import MODULES
-from hidekit.runs import store
-from hidekit.runs.estimate import estimate_seconds, in_words
+from hidekit.methods import METHODS, methods_with
+from hidekit.records import SHIPPED, Record, config_of, source_of
 from hidekit.runs.readouts import Readouts
-from hidekit.runs.run import Run, load
+from hidekit.runs.run import Run
 from hidekit.widgets.base import Choices, View, button, drawn, menu, row, run_code, toggle
 from hidekit.widgets.training import TrainingPanel
 
-_ABLATED = ("hide", "naive")
 _SWITCHES = {"tii": ("router", "keys"), "tap": ("head", "trained")}  # Its menu, and "off" there.
+_PARTS = ("ensemble", "cr_weight", "router", "head")
 _ROUTERS = {"learned keys": "keys", "TII": "tii", "closed form": "lda", "true task": "true"}
 _HEADS = {"as trained": "trained", "per task": "per-task", "TAP": "tap", "closed form": "lda"}
 
@@ -30,14 +29,16 @@ class AblationPanel(TrainingPanel):
     """Starts from `run`, which is also the pinned setting that differences are measured from."""
 
     def __init__(self, run: Run) -> None:
-        if run.config.method not in _ABLATED:
+        if "ablations" not in run.config.method_class.capabilities:
             raise HidekitError(
                 f"The ablation panel needs HiDe-Prompt's parts, and {run.config.method} has none; "
-                f"choose from: {', '.join(_ABLATED)}."
+                f"choose from: {', '.join(methods_with('ablations'))}, or a subclass of HiDe."
             )
         config = self._start = run.config
         self._pinned = run.record
-        self._readouts = {config.training_key(): Readouts(run)}
+        own = source_of(run.record) != SHIPPED
+        self._readouts = {config.training_key(): Readouts(run)} if own else {}
+        kinds = config.method_class.declared_settings()
         weight = config.cr_weight or configure(config.scale).cr_weight
         backbones = dict.fromkeys([config.backbone, "dinov2-small", "sup-21k"])
         controls = {
@@ -48,8 +49,8 @@ class AblationPanel(TrainingPanel):
             "cr_weight": menu("λ", sorted({0.001, 0.01, 0.1, weight}), weight),
             "router": menu("Router", _ROUTERS, config.router),
             "head": menu("Head", _HEADS, config.head),
-            "statistics": menu("Statistics", get_args(presets.Statistics), config.statistics),
-            "module": menu("Module", {name: key for key, name in MODULES.items()}, config.module),
+            "statistics": menu("Statistics", get_args(kinds["statistics"].kind), config.statistics),
+            "module": menu("Module", {name: key for key, name in TITLES.items()}, config.module),
             "backbone": menu("Backbone", list(backbones), config.backbone),
             "seed": menu("Seed", sorted({*range(5), config.seed}), config.seed),
         }
@@ -57,15 +58,13 @@ class AblationPanel(TrainingPanel):
         self._hint = ui.Label()
         c = list(controls.values())
         rows = [row(*c[:5], self._pin, self._hint), row(*c[5:])]
-        super().__init__("ablation", controls, rows, run.folder.parent)
+        super().__init__("ablation", controls, rows, run.folder.parent, fresh=own)
 
     @property
-    def record(self) -> store.Record | None:
+    def record(self) -> Record | None:
         """The current setting's record, or None while it needs training."""
         self.wait()
-        config = self._config(self._choices())
-        readouts = self._find(config)
-        return readouts.record(config) if readouts else None
+        return self._record(self._config(self._choices()))
 
     def pin(self) -> None:
         """Measure differences from the current setting."""
@@ -73,7 +72,7 @@ class AblationPanel(TrainingPanel):
         self._changed(None)
 
     def _choices(self) -> Choices:
-        return super()._choices() | {"pinned": Config(**self._pinned["config"]).key()}
+        return super()._choices() | {"pinned": config_of(self._pinned).key()}
 
     def _link(self, changed: str | None) -> None:
         c = self.controls
@@ -97,7 +96,7 @@ class AblationPanel(TrainingPanel):
         settings: Choices = self._start.changes() | {
             **{key: choices[key] for key in ("router", "head", "statistics", "backbone", "seed")},
             "module": choices["module"],
-            "method": "hide",
+            "method": Config.method if self._start.method in METHODS else self._start.method,
             "ensemble": kind if choices["ensemble"] else "none",
             "cr_weight": choices["cr_weight"] if choices["cr"] else 0,
         }
@@ -106,66 +105,69 @@ class AblationPanel(TrainingPanel):
                 k: v for k, v in settings.items() if k not in ("image_size", "architecture")
             }
         config = configure(**settings)
-        unchanged = replace(config, method=self._start.method).key() == self._start.key()
-        return self._start if unchanged else config
+        for method in methods_with("ablations") if config.method in METHODS else ():
+            usual = configure(
+                **{k: v for k, v in settings.items() if k not in _PARTS} | {"method": method}
+            )
+            if replace(config, method=method).key() == usual.key():  # Such as naive, with all off.
+                return usual
+        return config
 
     def _find(self, config: Config) -> Readouts | None:
-        key = config.training_key()
-        if key not in self._readouts:
-            for folder, record in store.records_in(self._out):
-                stored = Config(**record["config"])
-                same = record["precision"] == self._pinned["precision"]
-                if same and stored.method in _ABLATED and stored.training_key() == key:
-                    self._readouts[key] = Readouts(load(folder))
+        """Any stored run with this training. With every part off, that may be one of `naive`."""
+        if (key := config.training_key()) not in self._readouts:
+            library = self._library()
+            for method in (
+                methods_with("ablations") if config.method in METHODS else [config.method]
+            ):
+                if found := library.find_training(replace(config, method=method)):
+                    stored = Run(*found).config
+                    here = {name: getattr(config, name) for name in PATHS}
+                    record = found[1] | {"config": asdict(replace(stored, **here))}
+                    self._readouts[key] = Readouts(Run(found[0], record))
                     break
         return self._readouts.get(key)
 
+    def _record(self, config: Config) -> Record | None:
+        if readouts := self._find(config):
+            with progress.job(0):
+                return readouts.record(config)
+        run = self._library().get(config)
+        return run.record if run else None
+
     def _views(self, choices: Choices) -> Iterator[View]:
         config, pinned = self._config(choices), self._pinned
-        code = f"run = {run_code(config.changes(), self._out)}"
-        readouts = self._find(config)
-        if readouts is None:
-            known = config.backbone == self._start.backbone
-            wait = in_words(estimate_seconds(config, features=known))
-            download = "" if known else ", plus any download of its weights"
-            yield View(f"<b>This setting needs training</b>: {wait} here{download}.", code)
-            return
-        if not readouts.has(config):
-            last = readouts.stage(config, config.tasks - 1)["accuracy"]
-            early = {"faa": metrics.faa([last] * len(last))}
-            yield View(_summary(early, pinned, "Filling in the curve…"), code, self._view.png)
+        if (readouts := self._find(config)) and not readouts.has(config):
             with progress.job(0):
-                readouts.record(config)
-        record, reference = readouts.record(config), Config(**pinned["config"])
-        if reference.key() == config.key():
-            summary = _summary(record, None, "This is the pinned setting.")
-            yield drawn(summary, f"{code}\nrun.plot()", lambda: overview(record))
+                last = readouts.stage(config, config.tasks - 1)["accuracy"]
+            early = {"faa": metrics.faa([last] * len(last))}
+            yield View(_summary(early, pinned, "Filling in the curve…"), "", self._view.png)
+        if (record := self._record(config)) is None:
+            yield self._untrained(config)
+            return
+        code = f"shown = {run_code(config, self._out)}\nprint(shown.faa, shown.caa, shown.ffm)"
+        whose = "From a shipped record. " * (source_of(record) == SHIPPED)
+        if (reference := config_of(pinned)).key() == config.key():
+            summary = _summary(record, None, f"{whose}This is the pinned setting.")
+            yield drawn(summary, f"{code}\nshown.plot()", lambda: overview(record))
         else:
-            code += f"\npinned = {run_code(reference.changes(), self._out)}\nrun.plot(pinned)"
-            note = f"In brackets: the difference from {_difference(reference, config)} (pinned)."
+            code += f"\nshown.plot({run_code(reference, self._out)})"
+            note = f"{whose}In brackets: the change from {_difference(reference, config)} (pinned)."
             yield drawn(_summary(record, pinned, note), code, lambda: overview(record, pinned))
-        with progress.job(0):
-            readouts.prepare()
 
     def _display(self, view: View) -> None:
         super()._display(view)
-        config = self._config(self._wanted)
-        self._pin.disabled = view.draw is None or config.key() == self._wanted["pinned"]
-        self._picture.layout.opacity = None if view.draw else "0.25"
-
-    def _is_trained(self, choices: Choices) -> bool:
-        return self._config(choices).training_key() in self._readouts
-
-    def _add(self, run: Run) -> None:
-        self._readouts[run.config.training_key()] = Readouts(run)
+        self._pin.disabled = (
+            not view.draw or self._config(self._wanted).key() == self._wanted["pinned"]
+        )
 
 
 def _difference(pinned: Config, config: Config) -> str:
-    keys = [key for key in presets.KEYS if getattr(pinned, key) != getattr(config, key)]
+    keys = [key for key in KEYS if getattr(pinned, key) != getattr(config, key)]
     return ", ".join(f"{key}={getattr(pinned, key)}" for key in keys)
 
 
-def _summary(record: store.Record, pinned: store.Record | None, note: str) -> str:
+def _summary(record: Record, pinned: Record | None, note: str) -> str:
     cells = []
     for metric in ("faa", "caa", "ffm"):
         value = f"{record[metric]:.2f}" if metric in record else "…"

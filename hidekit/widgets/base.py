@@ -3,26 +3,34 @@
 import base64
 import html
 import logging
+import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ipywidgets as ui
+import traitlets
+from IPython.display import display
 
 from hidekit import progress
+from hidekit.config import Config
 from hidekit.errors import HidekitError
-from hidekit.figures.canvas import SCREEN_WIDTH, Plot
+from hidekit.figures.canvas import SCREEN_WIDTH, Plot, picture_html
 from hidekit.figures.saving import export
 from hidekit.figures.style import VENUES
 from hidekit.files import figures_folder, runs_folder
 
 Choices = dict[str, Any]
 _VIEWS_KEPT = 64
+# A widget dies with its kernel, so a still copy follows it. Only one of them shows at a time.
+_ONE_OF_TWO = """<style>body:has(.%(live)s) .%(live)s-still,
+.jp-OutputArea-child:not(:has(.%(live)s))\
+:has(+ .jp-OutputArea-child .%(live)s-still) {display: none}</style>"""
 _log = logging.getLogger("hidekit")
 
 
@@ -43,9 +51,9 @@ def drawn(summary: str, code: str, draw: Callable[[], Plot]) -> View:
     return View(summary, code, draw().png(), draw)
 
 
-def run_code(arguments: Mapping[str, Any], out: Path) -> str:
+def run_code(config: Config, out: Path) -> str:
     """The call that gives a run."""
-    arguments = {**arguments, **({} if out == runs_folder() else {"out": str(out)})}
+    arguments = config.changes(unread=False) | ({} if out == runs_folder() else {"out": str(out)})
     return f"hidekit.run({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
@@ -73,6 +81,43 @@ def show(widget: ui.DOMWidget, visible: bool) -> None:
     widget.layout.display = None if visible else "none"
 
 
+class Several(ui.HBox, ui.ValueWidget):
+    """A box to tick for each of `options`. Its `value` is those that are ticked."""
+
+    children: Any
+    options, value = traitlets.Tuple(), traitlets.Tuple()
+
+    def __init__(self, description: str, options: Sequence[str] = ()) -> None:
+        looks = {"flex_flow": "row wrap", "grid_gap": "0 10px", "max_height": "9em"}
+        super().__init__(layout=looks | {"overflow": "hidden auto"})
+        self._label = ui.Label(description)
+        self.observe(self._fill, ["options", "value"])
+        self.options = self.value = tuple(options)
+
+    def _fill(self, change: Any) -> None:
+        if change["name"] == "options":
+            old, self.children = self.children[1:], [self._label, *map(self._box, self.options)]
+            for box in old:
+                box.close()
+        for box in self.children[1:]:
+            box.value = box.description in map(str, self.value)
+
+    def _box(self, name: str) -> ui.Checkbox:
+        def tick(change: Any) -> None:
+            ticked = {*map(str, self.value)}
+            if change["new"] != (name in ticked):
+                self.value = tuple(each for each in self.options if each in ticked ^ {name})
+
+        box = toggle(name, False)
+        box.observe(tick, "value")
+        return box
+
+
+def in_background() -> bool:
+    """Colab shows nothing that a thread sends once its cell has ended."""
+    return "google.colab" not in sys.modules
+
+
 class Panel(ui.VBox):
     """A subclass gives `controls` and `_views`; a change of a control redraws the one picture."""
 
@@ -89,10 +134,11 @@ class Panel(ui.VBox):
             format="png", layout={"max_width": f"{SCREEN_WIDTH}px", "width": "100%"}
         )
         self._venue = menu("Venue", list(VENUES), "neurips")
-        self._export = button("Export", lambda: self._worker.submit(self._export_and_say))
+        self._export = button("Export", lambda: self._later(self._export_and_say))
         foot = row(*actions, self._export, self._venue, self._message)
         super().__init__([*rows, self._summary, self._picture, foot, self._code])
-        for style in (f"hidekit-{name}", "mathjax_ignore", "tex2jax_ignore"):
+        self._live = f"hidekit-{self.model_id}"
+        for style in (self._live, f"hidekit-{name}", "mathjax_ignore", "tex2jax_ignore"):
             self.add_class(style)
         self._message.add_class("hidekit-message")
 
@@ -101,6 +147,8 @@ class Panel(ui.VBox):
         self._worker = ThreadPoolExecutor(1)
         self._wanted: Choices = {}
         self._quiet = False
+        self._stills: list[Any] = []
+        self._exported: tuple[View, str, list[Path]] | None = None
         self._turn = threading.RLock()
         for key, control in controls.items():
             control.observe(lambda _, key=key: self._changed(key), "value")
@@ -141,8 +189,11 @@ class Panel(ui.VBox):
             finally:
                 self._quiet = False
             choices = self._wanted = self._choices()
-            self._export.disabled = True
-            self._worker.submit(self._redraw, choices)
+            self._display(View("", "", self._view.png))
+        self._later(lambda: self._redraw(choices))
+
+    def _later(self, work: Callable[[], None]) -> None:
+        self._worker.submit(work) if in_background() else work()
 
     def _redraw(self, choices: Choices) -> None:
         def listen(stage: str, done: float) -> None:
@@ -150,26 +201,37 @@ class Panel(ui.VBox):
                 raise Cancelled
             if done:
                 self._say(f"Running the backbone for {stage}: {done:.0%}")
+            elif stage.endswith("."):  # What is about to take a while.
+                self._say(stage)
 
         key = repr(choices)
-        with self._reporting(lambda: self._display(View("", ""))), progress.listening(listen):
+
+        def clear() -> None:
+            listen("", 0)
+            self._display(View("", ""))
+
+        with suppress(Cancelled), self._reporting(clear), progress.listening(listen):
             listen("", 0)
             if key not in self._seen:
-                self._say("Working…")
+                self._say("Working…" + " The faded picture is the last one." * bool(self._view.png))
             for view in [self._seen[key]] if key in self._seen else self._views(choices):
-                listen("", 0)
-                self._display(view)
+                with self._turn:
+                    listen("", 0)
+                    self._display(view)
             self._say("")
-            if self._view.draw is not None:
-                self._seen[key] = self._view
+            if view.draw is not None:
+                self._seen[key] = view
                 self._seen.move_to_end(key)
                 if len(self._seen) > _VIEWS_KEPT:
                     self._seen.popitem(last=False)
+            for still in self._stills:
+                still.update(self._still(), raw=True)
 
     def _display(self, view: View) -> None:
         self._view = view
         self._summary.value, self._picture.value = view.summary, view.png
         show(self._picture, bool(view.png))
+        self._picture.layout.opacity = None if view.draw else "0.15"
         style = "white-space:pre-wrap;word-break:normal;line-height:1.3;font-size:12px;margin:4px 0"
         self._code.value = f'<pre style="{style}">{html.escape(view.code)}</pre>'
         self._export.disabled = view.draw is None
@@ -184,10 +246,13 @@ class Panel(ui.VBox):
 
     def _export_and_say(self) -> None:
         with self._reporting():
-            self._say("Exporting…")
-            first, *others = self._write(None)
+            wanted = self._view, self._venue.value
+            if not (last := self._exported) or last[:2] != wanted or not last[2][0].exists():
+                self._say("Exporting…")
+                last = self._exported = *wanted, self._write(None)
+            first, *others = last[2]
             beside = ", ".join(file.name.split(".", 1)[1] for file in others)
-            self._say(f"Wrote figures/{first.name}, with {beside}.")
+            self._say(f"Wrote {first}, with {beside}.")
 
     def _say(self, sentence: str, error: bool = False) -> None:
         colour = "var(--jp-error-color1, #b00)" if error else "inherit"
@@ -209,8 +274,20 @@ class Panel(ui.VBox):
     def _static_png(self) -> bytes:
         return self._view.png
 
+    def _still(self) -> dict[str, str]:
+        picture = picture_html(self._static_png()) if self._view.draw else ""
+        note = "<small>A picture of a widget. Run its cell to use it.</small>"
+        parts = "".join(f"<div>{part}</div>" for part in (self._view.summary, picture, note))
+        styles = f"{self._live}-still mathjax_ignore tex2jax_ignore"
+        page = _ONE_OF_TWO % {"live": self._live} + f'<div class="{styles}">{parts}</div>'
+        return {"text/html": page}
+
+    def _ipython_display_(self) -> None:
+        display(super()._repr_mimebundle_() | {"text/plain": f"<hidekit {self._name}>"}, raw=True)
+        self._stills.append(display(self._still(), raw=True, display_id=True))
+
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """Adds the picture, which is what a notebook without a kernel shows."""
+        """With the picture, for a host that has no widgets."""
         bundle = super()._repr_mimebundle_(**options) | {"text/plain": f"<hidekit {self._name}>"}
         if self._view.png:
             bundle["image/png"] = base64.b64encode(self._static_png()).decode()

@@ -3,13 +3,12 @@
 import html
 from collections.abc import Iterator, Sequence
 
-import ipywidgets as ui
-
 from hidekit.errors import HidekitError
-from hidekit.figures.methods import METRICS, methods_plot, results_frame
-from hidekit.runs.run import Run, as_records
+from hidekit.figures.accuracy import METRICS, methods_plot, results_frame
+from hidekit.records import as_records
+from hidekit.runs.run import Run
 from hidekit.study import Study
-from hidekit.widgets.base import Choices, Panel, View, drawn, menu, row, run_code
+from hidekit.widgets.base import Choices, Panel, Several, View, drawn, menu, row, run_code
 
 _TABLES = ("every-method", "table1", "table2", "table8")
 
@@ -23,7 +22,7 @@ class MethodComparison(Panel):
             self._source = f"{source!r}.records{_TABLES!r}"
         else:
             runs = [source] if isinstance(source, Run) else list(source)
-            calls = (run_code(run.config.changes(), run.folder.parent) for run in runs)
+            calls = (run_code(run.config, run.folder.parent) for run in runs)
             self._records, self._source = as_records(runs), f"[{', '.join(calls)}]"
         if not self._records:
             raise HidekitError('There is nothing to compare yet; try study.reproduce("table1").')
@@ -32,15 +31,10 @@ class MethodComparison(Panel):
         controls = {
             "data": menu("Data", names["data"], names["data"][0]),
             "metric": menu("Metric", {label: key for key, label in METRICS.items()}, "faa"),
-            **{
-                key: ui.SelectMultiple(
-                    description=f"{key.capitalize()}s", options=names[key], value=names[key], rows=5
-                )
-                for key in ("method", "backbone")
-            },
+            **{key: Several(f"{key.capitalize()}s", names[key]) for key in ("method", "backbone")},
         }
         c = list(controls.values())
-        super().__init__("comparison", controls, [row(*c[:2]), row(*c[2:])])
+        super().__init__("comparison", controls, [row(*c[:2]), *c[2:]])
 
     def _views(self, choices: Choices) -> Iterator[View]:
         metric, query = (
@@ -57,9 +51,10 @@ class MethodComparison(Panel):
         best = means.idxmin() if metric == "ffm" else means.idxmax()
         summary = f"Best here: <b>{html.escape(' with '.join(best))}</b>, at {means[best]:.2f}."
         code = (
-            f"runs = {self._source}\n"
-            f"rows = hidekit.figures.results_frame(runs).query({query!r})\n"
-            f"hidekit.figures.methods_plot([runs[i] for i in rows.index], {metric!r})"
+            f"compared = {self._source}\n"
+            f"rows = hidekit.figures.results_frame(compared).query({query!r})\n"
+            f"print(rows[['method', 'backbone', {metric!r}, 'source']])\n"
+            f"hidekit.figures.methods_plot([compared[i] for i in rows.index], {metric!r})"
         )
         chosen = [self._records[index] for index in rows.index]
         yield drawn(summary, code, lambda: methods_plot(chosen, metric))

@@ -2,31 +2,33 @@
 
 from collections.abc import Iterator
 
-import ipywidgets as ui
-
 from hidekit.data.stream import class_ranges
 from hidekit.figures.representations import embedding_plot
 from hidekit.probes.access import view
 from hidekit.probes.embedding import METHODS, embeddings
 from hidekit.runs.run import Run
-from hidekit.widgets.base import Choices, Panel, View, drawn, menu, row, run_code
+from hidekit.widgets.base import Choices, Panel, Several, View, drawn, menu, row, run_code
 
 
 class EmbeddingExplorer(Panel):
     """Choose a task, its classes, t-SNE or UMAP, and the prompt."""
 
     def __init__(self, run: Run) -> None:
-        view(run)
+        per_task = "task prompts" in view(run)[0].capabilities
         self._run = run
         numbers = range(1, run.config.tasks + 1)
         prompts = {"none": "none", "own": "own", "routed": "routed"}
         controls = {
             "task": menu("Task", {str(n): n for n in numbers} | {"all": "all"}, 1),
-            "prompt": menu("Prompt", prompts | {f"task {n}'s": n for n in numbers}, "own"),
+            "prompt": menu(
+                "Prompt", prompts | {f"task {n}'s": n for n in numbers if per_task}, "own"
+            ),
             "method": menu("Method", {name: key for key, name in METHODS.items()}, "tsne"),
-            "classes": ui.SelectMultiple(description="Classes", rows=5),
+            "classes": Several("Classes"),
         }
-        super().__init__("explorer", controls, [row(*controls.values())])
+        super().__init__(
+            "explorer", controls, [row(*[*controls.values()][:3]), controls["classes"]]
+        )
 
     def _link(self, changed: str | None) -> None:
         if changed in (None, "task"):
@@ -47,9 +49,10 @@ class EmbeddingExplorer(Panel):
         summary = " &emsp; ".join(f"{name} <b>{score:.2f}</b>" for name, score in scores.items())
         arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
         code = (
-            f"run = {run_code(run.config.changes(), run.folder.parent)}\n"
-            f"points = hidekit.probes.embeddings(run, {arguments})\n"
-            "hidekit.figures.embedding_plot(points, run)"
+            f"shown = {run_code(run.config, run.folder.parent)}\n"
+            f"points = hidekit.probes.embeddings(shown, {arguments})\n"
+            'print(points.groupby("features")["separation"].first())\n'
+            "hidekit.figures.embedding_plot(points, shown)"
         )
         summary = f"Separation, from −1 to 1: {summary or 'it needs two classes.'}"
         yield drawn(summary, code, lambda: embedding_plot(frame, run))

@@ -22,12 +22,12 @@ class ImageInspector(Panel):
 
     def __init__(self, run: Run, *, save_image: bool = True) -> None:
         self._save_image = save_image
-        depth = view(run)[0].bank.backbone.depth
+        depth = view(run, "task prompts")[0].bank.backbone.depth
         self._run, table = run, predictions(run)
         self._all = table.index.tolist()
         self._mistakes = table.index[table["label"] != table["predicted"]].tolist()
         controls = {
-            "image": ui.SelectionSlider(description="Image", options=self._all),
+            "image": ui.IntSlider(description="Image", max=len(table) - 1),
             "mistakes": toggle(f"Only the {len(self._mistakes)} mistakes", False),
             "block": menu("Attention of block", range(1, depth + 1), depth),
         }
@@ -41,18 +41,17 @@ class ImageInspector(Panel):
 
     def step(self, by: int = 1) -> None:
         """Move `by` images on, going round at either end."""
-        slider = self.controls["image"]
-        slider.index = (slider.index + by) % len(slider.options)
+        slider, images = self.controls["image"], self._images()
+        slider.value = images[(images.index(slider.value) + by) % len(images)]
+
+    def _images(self) -> list[int]:
+        return self._mistakes if self.controls["mistakes"].value else self._all
 
     def _link(self, changed: str | None) -> None:
-        slider = self.controls["image"]
-        if changed == "mistakes":
-            current = slider.value
-            images = self._mistakes if self.controls["mistakes"].value else self._all
-            slider.options = images
-            slider.value = next((image for image in images if image >= current), images[0])
+        slider, images = self.controls["image"], self._images()
+        slider.value = next((image for image in images if image >= slider.value), images[0])
         for control in self._steps:
-            control.disabled = len(slider.options) == 1
+            control.disabled = len(images) == 1
 
     def _static_png(self) -> bytes:
         if self._save_image:
@@ -70,8 +69,9 @@ class ImageInspector(Panel):
             f"{'right' if seen.label == seen.predicted else 'a mistake'}."
         )
         code = (
-            f"run = {run_code(run.config.changes(), run.folder.parent)}\n"
-            f"seen = hidekit.probes.inspect_image(run, {image}, block={block})\n"
-            "hidekit.figures.inspection_plot(seen, run)"
+            f"shown = {run_code(run.config, run.folder.parent)}\n"
+            f"seen = hidekit.probes.inspect_image(shown, {image}, block={block})\n"
+            "print(seen.label, seen.task, seen.predicted, seen.routed)\n"
+            "hidekit.figures.inspection_plot(seen, shown)"
         )
         yield drawn(summary, code, lambda: inspection_plot(seen, run))

@@ -2,16 +2,14 @@
 
 import html
 from collections.abc import Iterator
-from contextlib import suppress
 
 import ipywidgets as ui
 
 from hidekit.config import Config, configure
 from hidekit.errors import HidekitError
 from hidekit.figures.accuracy import overview
-from hidekit.figures.names import LOSSES
-from hidekit.runs import store
-from hidekit.runs.estimate import estimate_seconds, in_words
+from hidekit.methods.apg.method import LOSSES
+from hidekit.records import SHIPPED, Record, source_of
 from hidekit.runs.run import Run
 from hidekit.study import Study
 from hidekit.study.apg import swept
@@ -26,26 +24,25 @@ class LossPanel(TrainingPanel):
 
     def __init__(self, source: Run | Study) -> None:
         if isinstance(source, Study):
-            self._start = configure(source.scale, **{**source._settings, **swept(source._grid)})
-            out, records = source._out, source.records("table-a5")
-        elif source.config.method == "apg":
+            self._start = configure(source.scale, **source._settings | swept(source))
+            out, fresh = source._out, source._fresh
+        elif "generator" in source.config.method_class.capabilities:
             self._start, out = source.config, source.folder.parent
-            stored = (record for _, record in store.records_in(out))
-            records = [r for r in stored if r["precision"] == source.record["precision"]]
+            fresh = source_of(source.record) != SHIPPED
         else:
             raise HidekitError(f"The loss panel needs a run of apg, not of {source.config.method}.")
-        self._records = {Config(**record["config"]).key(): record for record in records}
         controls = {"generator": toggle("Generator", self._start.generated_prompts > 0)}
         controls |= {
-            key: toggle(name, key in self._start.apg_losses) for key, name in LOSSES.items()
+            key: toggle(name, getattr(self._start, f"{key}_weight") > 0)
+            for key, name in LOSSES.items()
         }
         self._hint = ui.Label()
-        super().__init__("losses", controls, [row(*controls.values(), self._hint)], out)
+        super().__init__("losses", controls, [row(*controls.values(), self._hint)], out, fresh)
 
     @property
-    def record(self) -> store.Record | None:
+    def record(self) -> Record | None:
         """The current setting's record, or None while it needs training."""
-        return self._records.get(self._config(self._choices()).key())
+        return self._record(self._config(self._choices()))
 
     def _link(self, changed: str | None) -> None:
         generating = self.controls["generator"].value
@@ -60,30 +57,28 @@ class LossPanel(TrainingPanel):
             settings[f"{key}_weight"] = (getattr(start, f"{key}_weight") or 1) * choices[key]
         return configure(**settings)
 
-    def _is_trained(self, choices: Choices) -> bool:
-        with suppress(HidekitError):  # With every loss off there is nothing to train.
-            return self._config(choices).key() in self._records
-        return True
-
-    def _add(self, run: Run) -> None:
-        self._records[run.config.key()] = run.record
+    def _record(self, config: Config) -> Record | None:
+        run = self._library().get(config)
+        return run.record if run else None
 
     def _views(self, choices: Choices) -> Iterator[View]:
-        config = self._config(choices)
-        code = f"run = {run_code(config.changes(), self._out)}"
-        if (record := self._records.get(config.key())) is None:
-            wait = in_words(estimate_seconds(config))
-            yield View(f"<b>This setting needs training</b>: {wait} here.", code)
+        if (record := self._record(config := self._config(choices))) is None:
+            yield self._untrained(config)
             return
-        first = None if config.key() == self._start.key() else self._records.get(self._start.key())
+        first = None if config.key() == self._start.key() else self._record(self._start)
         numbers = " &emsp; ".join(
             f"{name} <b>{record[key]:.2f}</b>"
             + (f" ({record[key] - first[key]:+.2f})" if first else "")
             for key, name in _SHOWN.items()
         )
-        note = "APG's metrics, not FAA." + " In brackets: the change from the start." * bool(first)
-        if first:
-            code += f"\npinned = {run_code(self._start.changes(), self._out)}"
-        code += "\nrun.plot(pinned)" if first else "\nrun.plot()"
+        note = (
+            "From a shipped record. " * (source_of(record) == SHIPPED) + "APG's metrics, not FAA."
+        )
+        note += " In brackets: the change from the start." * bool(first)
+        code = (
+            f"shown = {run_code(config, self._out)}\n"
+            f"print({', '.join(f'shown.record[{key!r}]' for key in _SHOWN)})\n"
+            f"shown.plot({run_code(self._start, self._out) if first else ''})"
+        )
         summary = f'<span style="font-size:1.25em">{numbers}</span><br>{html.escape(note)}'
         yield drawn(summary, code, lambda: overview(record, first))

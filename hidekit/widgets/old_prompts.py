@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from hidekit.errors import HidekitError
-from hidekit.figures.pools import component_plot
+from hidekit.figures.prompts import component_plot
 from hidekit.probes.pools import component_attention, old_prompt_attention
 from hidekit.runs.run import Run
 from hidekit.widgets.base import Choices, Panel, View, drawn, menu, row, run_code
@@ -15,7 +15,7 @@ class OldPromptAttention(Panel):
     """Choose a block, and one of several named CODA-Prompt runs."""
 
     def __init__(self, runs: Run | Mapping[str, Run]) -> None:
-        self._runs = {runs.folder.name: runs} if isinstance(runs, Run) else dict(runs)
+        self._runs = {runs.record["id"]: runs} if isinstance(runs, Run) else dict(runs)
         if not self._runs:
             raise HidekitError("Give a run of coda, or a dict of named ones.")
         self._frames = {name: component_attention(run) for name, run in self._runs.items()}
@@ -37,9 +37,10 @@ class OldPromptAttention(Panel):
         run, frame = self._runs[choices["run"]], self._frames[choices["run"]]
         block = None if choices["block"] == "all" else choices["block"]
         code = (
-            f"run = {run_code(run.config.changes(), run.folder.parent)}\n"
-            "weights = hidekit.probes.component_attention(run)\n"
-            f"hidekit.figures.component_plot(weights, run, block={block})"
+            f"shown = {run_code(run.config, run.folder.parent)}\n"
+            "weights = hidekit.probes.component_attention(shown)\n"
+            "print(hidekit.probes.old_prompt_attention(weights))\n"
+            f"hidekit.figures.component_plot(weights, shown, block={block})"
         )
         shares = old_prompt_attention(frame if block is None else frame[frame["block"] == block])
         yield drawn(_summary(shares), code, lambda: component_plot(frame, run, block))

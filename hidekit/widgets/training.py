@@ -9,74 +9,111 @@ import ipywidgets as ui
 
 from hidekit import progress
 from hidekit.config import Config
-from hidekit.runs.estimate import in_words
-from hidekit.runs.run import Run
-from hidekit.runs.run import run as start
-from hidekit.widgets.base import Cancelled, Choices, Panel, View, button, show
+from hidekit.errors import HidekitError
+from hidekit.runs.run import start
+from hidekit.runs.shelf import in_words
+from hidekit.study.library import Library
+from hidekit.widgets.base import (
+    Cancelled,
+    Choices,
+    Panel,
+    View,
+    button,
+    in_background,
+    run_code,
+    show,
+)
+
+_NEEDS_TRAINING = "<b>This setting needs training</b>"
 
 
 class TrainingPanel(Panel):
-    """Offers Train and Cancel wherever `_is_trained` says no."""
+    """Offers Train and Cancel beside an `_untrained` view. `fresh` ignores shipped records."""
 
     def __init__(
-        self, name: str, controls: dict[str, ui.ValueWidget], rows: Sequence[ui.Widget], out: Path
+        self,
+        name: str,
+        controls: dict[str, ui.ValueWidget],
+        rows: Sequence[ui.Widget],
+        out: Path,
+        fresh: bool,
     ) -> None:
-        self._out = out
+        self._out, self._fresh = out, fresh
         self._train, self._cancel = button("Train", self.train), button("Cancel", self.cancel)
         self._bar, self._status = ui.FloatProgress(max=1), ui.Label()
         self._stop, self._training = threading.Event(), threading.Thread()
-        actions = self._train, self._cancel, self._bar, self._status
-        for part in actions:
-            show(part, False)
-        super().__init__(name, controls, rows, actions)
+        self._job: Choices = {}  # The setting that `_news` is of.
+        self._news, self._busy = "", False
+        super().__init__(name, controls, rows, (self._train, self._cancel, self._bar, self._status))
 
     def train(self) -> threading.Thread:
         """Train the current setting in a thread, which is returned. The controls stay alive."""
         if not self._training.is_alive():
             self._stop.clear()
-            config = self._config(self._choices())
-            self._training = threading.Thread(target=self._run, args=[config], daemon=True)
+            config, self._job = self._config(self._choices()), Panel._choices(self)
+            work = self._run if in_background() else lambda config: None
+            self._training = threading.Thread(target=work, args=[config], daemon=True)
             self._training.start()
+            if not in_background():
+                self._run(config)
         return self._training
 
     def cancel(self) -> None:
-        """Stop training. Its finished tasks are kept, and Train goes on from there."""
+        """Stop a training or a download. Finished tasks are kept, and Train goes on from there."""
         self._stop.set()
 
     def _config(self, choices: Choices) -> Config:
         raise NotImplementedError
 
-    def _is_trained(self, choices: Choices) -> bool:
-        raise NotImplementedError
+    def _library(self) -> Library:
+        return Library(self._out, self._fresh)
 
-    def _add(self, run: Run) -> None:
-        """Take in a run that Train has finished."""
-        raise NotImplementedError
+    def _untrained(self, config: Config) -> View:
+        library = self._library()
+        wait = in_words(library.seconds(config))
+        download = (
+            "" if library.job(config) else f", after downloading {config.backbone} or {config.data}"
+        )
+        return View(
+            f"{_NEEDS_TRAINING}: {wait} here{download}.", f"shown = {run_code(config, self._out)}"
+        )
 
     def _display(self, view: View) -> None:
         super()._display(view)
-        show(self._train, not self._is_trained(self._wanted))
+        show(self._train, view.summary.startswith(_NEEDS_TRAINING))
+        self._tell(self._news)
+
+    def _tell(self, news: str) -> None:
+        """A training under way says whose it is. Its end shows beside its own setting only."""
+        others = [f"{k}={v}" for k, v in self._job.items() if v != self.controls[k].value]
+        self._news, whose = news, f"Training another setting ({', '.join(others)}): " * bool(others)
+        self._status.value = whose + news if self._busy or not others else ""
+        self._train.disabled = self._busy
+        show(self._cancel, self._busy)
+        show(self._bar, self._busy)
 
     def _run(self, config: Config) -> None:
-        started = monotonic()
+        since: list[float] = []
 
         def listen(stage: str, done: float) -> None:
             if self._stop.is_set():
                 raise Cancelled
-            left = (monotonic() - started) * (1 - done) / done if done > 0.02 else None
+            if not done or not since:  # A download, and then the run, each count from nothing.
+                since[:] = [monotonic()]
+            left = (monotonic() - since[0]) * (1 - done) / done if done > 0.02 else None
             self._bar.value = round(done, 2)
-            self._status.value = stage + (f", {in_words(left)} left" if left else "")
+            self._tell(stage + (f", {in_words(left)} left" if left else ""))
 
-        self._switch_to_training(True, "Loading the data and the backbone…")
-        outcome = "Training stopped. Its finished tasks are kept."
-        with self._reporting(), progress.listening(listen):
-            self._add(start(**config.changes(), out=self._out))
-            outcome = ""
-            self._changed(None)
-        self._switch_to_training(False, outcome)
-
-    def _switch_to_training(self, training: bool, status: str) -> None:
-        self._train.disabled, self._bar.value, self._status.value = training, 0, status
-        show(self._cancel, training)
-        show(self._bar, training)
-        show(self._status, bool(status))
+        self._busy, self._bar.value, outcome = True, 0, ""
+        self._tell("Loading the data and the backbone…")
+        try:
+            with progress.listening(listen):
+                start(config, self._out)
+        except (Cancelled, KeyboardInterrupt):
+            outcome = "Training stopped. Its finished tasks are kept."
+        except Exception as error:  # In a thread it would vanish.
+            outcome = f"{type(error).__name__}: " * (not isinstance(error, HidekitError)) + str(
+                error
+            )
+        self._busy, self._news = False, outcome
+        self._changed(None)

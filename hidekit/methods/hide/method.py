@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import torch
 import torch.nn.functional as F
@@ -43,7 +43,7 @@ class HiDe(WithinTask):
     """
 
     name, title, colour = "hide", "HiDe-Prompt", "#0072B2"
-    capabilities: tuple[str, ...] = ("task prompts", "ablations", "fast")
+    capabilities: ClassVar[tuple[str, ...]] = ("task prompts", "ablations", "fast")
     readout_hooks = ("router", "head", "score", "task_logits")
     usual_router = "tii"
 
@@ -247,7 +247,7 @@ class Naive(HiDe):
     """Table 3's first row: the same, with the ensemble, CR, TII and TAP preset to off."""
 
     name, title, colour = "naive", "Naive", "#D55E00"
-    capabilities: tuple[str, ...] = ("task prompts", "ablations")
+    capabilities: ClassVar[tuple[str, ...]] = ("task prompts", "ablations")
     usual_router = "keys"
     recipes = {
         "": {"ensemble": "none", "cr_weight": 0, "router": "keys", "head": "trained"},

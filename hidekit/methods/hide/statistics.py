@@ -91,13 +91,14 @@ class Mixtures:
         """As `count` calls of `sample`, but several share one reading of the factors."""
         (classes, rank, width), device = self.factors.shape, self.factors.device
         together, mixed = max(1, _TOGETHER // per_class), self.centres.shape[1] > 1
-        draw = {"generator": on_device(generator, device)}
+        generator = on_device(generator, device)
         for start in range(0, count, together):
             chosen, noises = [], []
             for _ in range(min(together, count - start)):
                 if mixed:
-                    chosen.append(self.weights.multinomial(per_class, True, **draw))
-                noises.append(torch.randn(classes, per_class, width + rank, device=device, **draw))
+                    chosen.append(self.weights.multinomial(per_class, True, generator=generator))
+                size = classes, per_class, width + rank
+                noises.append(torch.randn(size, device=device, generator=generator))
             centres, deviations = self.centres, self.deviations
             if mixed:
                 rows = torch.arange(classes, device=device)[:, None], torch.cat(chosen, dim=1)

@@ -1,0 +1,87 @@
+"""Beyond the papers: other modules, other scenarios, and HiDe+."""
+
+from itertools import pairwise
+
+import pandas as pd
+import seaborn as sns
+
+from hidekit import figures, probes
+from hidekit.comparing import compare
+from hidekit.presets import Values
+from hidekit.records import title
+from hidekit.study.findings import judge
+from hidekit.study.grid import Grid, Shown, figure
+from hidekit.study.tables import tabulate
+
+
+@figure("modules", probes.module_cost)
+def modules(study: Grid) -> Shown:
+    MODULES = ["prefix", "input", "lora", "adapter", "film"]
+
+    results = study.runs({m: {"module": m} for m in MODULES}, seed=study.seeds, **study.short)
+    costs = results["run"].apply(probes.module_cost)
+    frame = results.join(costs).melt(["variant", "faa"], costs.columns, "cost")
+    looks = {"hue": "variant", "style": "variant", "facet_kws": {"sharex": False}}
+    grid = sns.relplot(frame, x="value", y="faa", col="cost", **looks)
+    grid.set_titles("").set_ylabels("Final accuracy (%)")
+    grid.axes[0, 0].set_xlabel("Parameters for each task")
+    grid.axes[0, 1].set_xlabel("A training step (ms)")
+    claims = {f"Does {m} beat {MODULES[0]}?": (m, MODULES[0]) for m in MODULES[1:]}
+    return study.keep("modules", figures.finish(grid, frame, results), judge(results, claims))
+
+
+def _scenarios(study: Grid) -> dict[str, Values]:
+    """The user's own data has the scenarios that its layout allows."""
+    if study.config.scenario == "domain":
+        return {"Domain-incremental": {}}
+    streams: dict[str, Values] = {"Class-incremental": {}, "Task-incremental": {"scenario": "task"}}
+    data = "rotated-digits" if study.scale == "demo" else "cifar100-superclasses"
+    return streams | ({} if "data" in study._given else {"Domain-incremental": {"data": data}})
+
+
+@figure("scenarios", partial=True)
+def scenarios(study: Grid) -> Shown:
+    results = study.runs(["linear", "lda", "hide"], stream=_scenarios(study))
+    claims = {"Does HiDe-Prompt beat the discriminant?": (title("hide"), title("lda"))}
+    return Shown(tabulate(results, within="stream"), judge(results, claims))
+
+
+@figure("scenario-errors", probes.decomposition)
+def scenario_errors(study: Grid) -> Shown:
+    results = study.runs(_scenarios(study))
+    parts = pd.DataFrame([probes.decomposition(run) for run in results["run"]], results["variant"])
+    return Shown(figures.decomposition_plot(parts, results))
+
+
+@figure("hide-plus", partial=True)
+def hide_plus(study: Grid) -> Shown:
+    METHODS = ["linear", "ranpac", "hide", "hide+"]
+    STREAMS: dict = {figures.title(study.config.data): {}}
+    if study.scale in ("laptop", "overnight"):
+        STREAMS["Fashion-MNIST"] = {"data": "fashion-mnist", "tasks": 5, "test_per_class": 60}
+
+    results = study.runs(METHODS, stream=study.streams(STREAMS), seed=study.seeds)
+    *others, last = results["variant"].unique()
+    claims = {f"Does {last} beat {other}?": (last, other) for other in others}
+    return study.keep("hide-plus", tabulate(results, within="stream"), judge(results, claims))
+
+
+@figure("ingredients")
+def ingredients(study: Grid) -> Shown:
+    STEPS = {
+        "LoRA, closed-form readouts": {"routing": "frozen", "blend": False},
+        "Route under the latest LoRA": {"routing": "latest", "blend": False},
+        "Correct for its drift": {"blend": False},
+        "Blend in the router's logits": {},
+    }
+
+    results = study.runs(STEPS, method="hide+", seed=study.seeds)
+    runs = dict(list(results.groupby("variant")))
+    gains = pd.DataFrame({b: compare(runs[b], runs[a]) for a, b in pairwise(STEPS)}).T
+    gains = gains[["difference", "low", "high"]].astype(float).rename_axis("step").reset_index()
+    grid = sns.catplot(gains, x="difference", y="step", kind="point", linestyle="none")
+    grid.ax.hlines(gains.index, gains["low"], gains["high"])
+    grid.refline(x=0, lw=0.6).set_axis_labels("Gain in final accuracy (points, 95% interval)", "")
+    claims = {f"Does this help: {b.lower()}?": (b, a) for a, b in pairwise(STEPS)}
+    plot = figures.finish(grid, gains, results, height=1.7)
+    return study.keep("ingredients", plot, judge(results, claims))

@@ -1,0 +1,133 @@
+"""Methods side by side: the HiDe-Prompt paper's empirical study and its main tables."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import seaborn as sns
+
+from hidekit import figures, probes
+from hidekit.config import configure
+from hidekit.methods import METHODS as REGISTRY
+from hidekit.records import title
+from hidekit.study.findings import judge
+from hidekit.study.grid import Grid, IfRecorded, Shown, figure
+from hidekit.study.tables import tabulate
+
+
+@figure("fig2", probes.cka_by_task, probed="S-Prompt++", partial=True)
+def fig2(study: Grid) -> Shown:
+    METHODS = ["linear", "l2p", "dualprompt", "sprompt", "sprompt++", "coda"]
+    BACKBONES = study.backbones()  # Or ["dinov2-small", "sup-21k"].
+    DATA = study.benchmarks("cifar100", "imagenet-r")
+
+    results = study.runs(METHODS, data=DATA, backbone=BACKBONES, seed=study.seeds).dropna()
+    probed = results[results["method"] == "sprompt++"]
+    results["cka"] = probed["run"].map(lambda run: 100 * probes.cka_by_task(run)["cka"].mean())
+    measures = {"faa": "Final accuracy", "task_accuracy": "Task identity", "cka": "CKA"}
+    keys = ["variant", "data", "backbone", "seed"]
+    frame = results.rename(columns=measures).melt(keys, [*measures.values()]).dropna()
+    place = frame["data"].map(figures.title) + ", " + frame["backbone"].map(figures.title)
+    grid = sns.catplot(frame, x="value", y="variant", hue=place, col="variable", kind="bar")
+    grid.set_titles("{col_name}").set_axis_labels("Per cent", "")
+    claims = {"Does one head beat a head for each task?": ("S-Prompt++", "S-Prompt")}
+    plot = figures.finish(grid, frame, results, height=1.6 + 0.5 * place.nunique())
+    return study.keep("fig2", plot, judge(results, claims))
+
+
+@figure("table1", partial=True)
+def table1(study: Grid) -> Shown:
+    METHODS = ["linear", "l2p", "dualprompt", "sprompt++", "coda", "hide"]  # Add your own class.
+    BACKBONES = study.backbones()
+    DATA = study.benchmarks("cifar100", "imagenet-r")
+
+    results = study.runs(METHODS, data=DATA, backbone=BACKBONES, seed=study.seeds)
+    *others, last = results["variant"].unique()
+    claims = {f"Does {last} beat {other}?": (last, other) for other in others}
+    return study.keep("table1", tabulate(results, paper="1"), judge(results, claims, paper="1"))
+
+
+def _main(study: Grid, number: str, metrics: Sequence[str], **axes: Sequence[str]) -> Shown:
+    methods = ["linear", "l2p", "dualprompt", "sprompt++", "coda", "hide"]
+    results = study.runs(methods, seed=study.seeds, **axes)
+    claims = {f"Does HiDe-Prompt beat {m}?": ("HiDe-Prompt", m) for m in map(title, methods[:-1])}
+    return Shown(tabulate(results, metrics, paper=number), judge(results, claims, paper=number))
+
+
+@figure("table2", partial=True)
+def table2(study: Grid) -> Shown:
+    data = study.benchmarks("five-datasets", "cub200")
+    return _main(study, "2", ["faa"], data=data, backbone=study.backbones("sup-21k", "ibot-21k"))
+
+
+@figure("table8", partial=True)
+def table8(study: Grid) -> Shown:
+    data = study.benchmarks("five-datasets")
+    return _main(study, "8", ["faa", "ffm"], data=data, backbone=study.backbones())
+
+
+@figure("table5", partial=True)
+def table5(study: Grid) -> Shown:
+    """Each method on the checkpoint of its own paper."""
+    own = {"linear": "sup-21k", "l2p": "sup-21k", "dualprompt": "sup-21k", "coda": "sup-21k-1k"}
+    variants = {title(m): {"method": m, "backbone": study.backbones(b)[0]} for m, b in own.items()}
+    results = study.runs(
+        variants, data=study.benchmarks("cifar100", "imagenet-r"), seed=study.seeds
+    )
+    return Shown(tabulate(results, ["faa", "ffm"], paper="5"))
+
+
+@figure("table6", partial=True)
+def table6(study: Grid) -> Shown:
+    """A smaller scale applies the paper's ratios to its own rate."""
+    usual, constant = configure(study.scale, method="coda"), {"schedule": "constant"}
+    higher = {"lr": round(5 * usual.lr, 9)}
+    higher |= {"head_lr": 5 * usual.head_lr} if study.scale == "paper" else {}
+    if study.scale == "laptop":
+        constant = {"schedule": IfRecorded("constant")}
+    high, _, cosine = variants = {
+        f"LR={5 * usual.lr:g} constant": constant | higher,
+        f"LR={usual.lr:g} constant": constant,
+        f"LR={usual.lr:g} cosine": {},
+    }
+    data = study.benchmarks("cifar100", "imagenet-r")
+    results = study.runs(
+        variants, method="coda", data=data, backbone=study.backbones(), seed=study.seeds
+    )
+    claims = {"Does CODA-Prompt need its low, falling rate?": (cosine, high)}
+    return Shown(tabulate(results, ["faa"], paper="6"), judge(results, claims, paper="6"))
+
+
+def _every(study: Grid) -> pd.DataFrame:
+    return study.runs(list(REGISTRY), backbone=study.backbones("sup-21k"), seed=study.seeds)
+
+
+@figure("every-method", partial=True)
+def every_method(study: Grid) -> Shown:
+    results = _every(study)
+    control = title("linear")
+    others = [name for name in results["variant"].unique() if name != control]
+    claims = {f"Does {name} beat the control?": (name, control) for name in others}
+    return Shown(tabulate(results), judge(results, claims))
+
+
+@figure("methods", partial=True)
+def methods(study: Grid) -> Shown:
+    return Shown(figures.methods_plot(_every(study)))
+
+
+@figure("tuning", partial=True, scales=["laptop"])
+def tuning(study: Grid) -> Shown:
+    """Four tries for each method on validation images, around its recipe's rates."""
+    tries, stream = {}, {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}
+    for name in (name for name, method in REGISTRY.items() if method.trains):
+        usual = configure("laptop", method=name, backbone=study.config.backbone)
+        factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
+        if "lr" not in usual.method_class.declared_settings():
+            factors = [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]
+        for a, b in factors:
+            lr, head_lr = float(f"{a * usual.lr:.1g}"), float(f"{b * usual.head_lr:.1g}")
+            label = f"lr={lr:g}, " * (a != 1 or factors[0][0] != 1) + f"head_lr={head_lr:g}"
+            tries[f"{name} {label}"] = {"method": name, "lr": lr, "head_lr": head_lr}
+    results = study.runs(tries, split="validation", stream=study.streams({"": stream}))
+    results["variant"] = results["variant"].str.partition(" ")[2]
+    return Shown(tabulate(results, ["faa"], within="method"))
