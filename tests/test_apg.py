@@ -11,12 +11,13 @@ from torch import nn
 import hidekit
 from hidekit import HidekitError, metrics, probes
 from hidekit.backbone.vit import Backbone
-from hidekit.config import APG_LOSSES, configure
+from hidekit.config import configure
 from hidekit.hardware import generator
 from hidekit.methods.apg import network
 from hidekit.methods.apg.distortion import distort
 from hidekit.methods.apg.knowledge import Knowledge, Recalled
 from hidekit.methods.apg.losses import Seen, losses, triplet
+from hidekit.methods.apg.method import LOSSES as APG_LOSSES
 from hidekit.methods.trainer import warm_cosine
 from hidekit.runs import store
 
@@ -218,7 +219,7 @@ def test_apgs_metrics_weigh_images_and_not_tasks(apg):
 def test_generated_prompts_are_those_of_each_stage(tiny, states):
     run = hidekit.run(**tiny, method="apg")
     images = run._stream.test.images[:5]
-    queries = torch.cat([tokens[:, 0] for tokens in run._model._tokens(images)])
+    queries = run._model._pass(images)[0]
     for stage, state in enumerate(states):
         assert torch.equal(run._model.generated(images, stage), network.generate(state, queries)[0])
     assert probes.generated_prompts(run).groupby("features")["class"].nunique().tolist() == [
@@ -279,8 +280,8 @@ def test_the_loss_panel_trains_what_it_lacks_and_its_code_gives_its_view(tiny):
     panel.wait()
     scope = {"hidekit": hidekit}
     exec(panel.code, scope)
-    assert scope["run"].config.generated_prompts == 0
-    assert f"{scope['run'].record['last_accuracy']:.2f}" in panel._summary.value
+    assert scope["shown"].config.generated_prompts == 0
+    assert f"{scope['shown'].record['last_accuracy']:.2f}" in panel._summary.value
     panel.controls["cls"].value = panel.controls["conc"].value = False
     panel.wait()
     assert "switched off" in panel._message.value

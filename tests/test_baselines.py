@@ -17,9 +17,9 @@ from hidekit.config import configure
 from hidekit.hardware import generator
 from hidekit.methods import METHODS as CLASSES
 from hidekit.methods import coda, ranpac, slca, trainer
-from hidekit.methods.trainer import Batch, Optimiser, rate
-from hidekit.readout.fit import Readout
-from hidekit.readout.heads import Linear
+from hidekit.methods.base import learn_task, pack
+from hidekit.methods.heads import Linear
+from hidekit.methods.trainer import Optimiser, rate
 from hidekit.runs.engine import Job
 
 # Cosines with the three keys: (0.6, 0.8, -0.6) and (-1, 0, 1).
@@ -29,16 +29,16 @@ PIXELS = torch.randint(0, 256, (4, 3, 16, 16), generator=generator(0)).float()
 
 def learner(tiny, method, **settings):
     config = configure(**tiny | settings, method=method)
-    return CLASSES[method](config, Bank(config))
+    return CLASSES[method](config, Bank(config), {})
 
 
 def stages(tiny, tmp_path, method, **settings):
     """The method's state after each task."""
     job = Job(configure(**tiny | settings, method=method), tmp_path)
-    model, states = CLASSES[method](job.config, job.bank), []
+    kept, states = {}, []
     for index in range(3):
-        model.learn(job.stream.task(index))
-        states.append({name: value.clone() for name, value in model.state().items()})
+        kept = learn_task(job._instance(kept, index), job.stream.task(index))
+        states.append({name: value.clone() for name, value in kept.items()})
     return states
 
 
@@ -52,9 +52,9 @@ def test_l2p_takes_the_nearest_keys_and_pulls_only_those(tiny):
     prefix, inputs, penalty = model.instruct(pool, QUERIES, training=True)
     assert prefix is None
     assert inputs.tolist() == [[[2, 3], [0, 1]], [[4, 5], [2, 3]]]
-    assert penalty.item() == pytest.approx(-0.5 * ((0.8 + 0.6) + (1 + 0)) / 2)
+    assert penalty["keys"].item() == pytest.approx(-0.5 * ((0.8 + 0.6) + (1 + 0)) / 2)
     assert model.select(pool, QUERIES).tolist() == [[1, 1, 0], [0, 1, 1]]
-    model.instruct(pool, QUERIES[:1], training=True).penalty.backward()
+    model.instruct(pool, QUERIES[:1], training=True).penalty["keys"].backward()
     assert pool["keys"].grad.abs().sum(1).bool().tolist() == [True, True, False]
 
 
@@ -73,7 +73,7 @@ def test_dualprompt_trains_the_true_tasks_expert_and_tests_the_nearest(tiny):
         prefix, _, penalty = model.instruct(pool, QUERIES, training)
         assert [rows[:, 0, 0, 0].tolist() for rows in prefix] == [[9], expected, expected]
         assert [rows.shape[2] for rows in prefix] == [5, 4, 4]
-    assert penalty.item() == pytest.approx(-(-0.6 + 1) / 2)
+    assert penalty["keys"].item() == pytest.approx(-(-0.6 + 1) / 2)
 
 
 def test_dualprompt_keeps_old_experts_and_starts_from_the_last(tiny, tmp_path):
@@ -96,7 +96,7 @@ def test_coda_weighs_components_by_attended_cosines(tiny):
     prefix, _, penalty = model.instruct(pool, QUERIES[:1], training=True)
     assert_close(prefix, tensor([[[[[0.6, -1]], [[0, -1]]]]]))
     # BBᵀ - I is diag(3, 0) for K, [[1, 1], [1, 0]] for A and diag(0, 1) for P.
-    assert penalty.item() == pytest.approx(0.1 * (9 + 3 + 1) / 4)
+    assert penalty["orthogonality"].item() == pytest.approx(0.1 * (9 + 3 + 1) / 4)
     assert model.select(pool, QUERIES[1:]).flatten().tolist() == [-1, 0]
 
 
@@ -113,17 +113,12 @@ def test_codas_new_components_are_orthonormal_and_its_old_ones_fixed(tiny, tmp_p
         assert torch.equal(last[name][:2], first[name])
 
 
-@pytest.mark.parametrize("method", ["l2p", "dualprompt", "coda"])
+@pytest.mark.parametrize("method", ["l2p", "dualprompt", "coda", "linear"])
 def test_a_pools_loss_masks_every_other_tasks_logits(trained, method):
-    model, labels = trained.vary(method=method)._model, tensor([0, 1, 1, 0])
-    pool, queries = model.kept, model.bank.backbone(PIXELS)
-    prefix, inputs, penalty = model.instruct(pool, queries, training=True)
-    logits = F.linear(
-        model.bank.backbone(PIXELS, prefix, inputs=inputs), pool["weight"], pool["bias"]
-    )
-    logits[:, :4] = -torch.inf
-    loss = model.loss(pool, queries, Batch(PIXELS, labels, torch.arange(4), None), first_class=4)
-    assert_close(loss, F.cross_entropy(logits, labels + 4) + penalty)
+    """An untrained head then has the loss of a guess between the task's own two classes."""
+    history = trained.vary(method=method, head_lr=1e-20).history.query("term == 'cross-entropy'")
+    assert set(history["task"]) == {1, 2, 3}
+    assert history["loss"].tolist() == pytest.approx([math.log(2)] * len(history), abs=1e-4)
 
 
 def test_without_augmentation_both_kinds_of_query_train_alike(trained):
@@ -138,7 +133,9 @@ def test_sprompt_has_a_head_for_each_task_and_sprompt_plus_plus_one(trained):
     router, head = [Linear(F.normalize(KEYS), torch.zeros(3))], [Linear(KEYS, torch.zeros(3))]
     labels = {}
     for method in ("sprompt", "sprompt++"):
-        readout = Readout(configure(method=method), [1, 1, 1], router, head)
+        kept = pack("router", router) | pack("head", head)
+        readout = CLASSES[method](configure(method=method), None, kept)
+        readout.task_sizes = [1, 1, 1]
         tasks = readout.task_logits(QUERIES).argmax(1)
         assert tasks.tolist() == [1, 2]
         labels[method] = readout.class_logits(QUERIES, tasks).argmax(1).tolist()
@@ -246,7 +243,10 @@ def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkey
     small |= {"first_task": None, "generator_block": 3, "knowledge_draws": 8, "scenario": "class"}
     untrained = small | {"backbone": "scratch-small", "image_size": 14, "first_epochs": 1}
     recipes = [configure("paper", **settings) for settings in wanted]
-    recipes = [replace(config, **untrained if config.from_scratch else small) for config in recipes]
+    recipes = [
+        replace(config, **untrained if "scratch" in config.backbone else small)
+        for config in recipes
+    ]
     recipes = {config.training_key(): config for config in recipes}
     steps, step = [], Optimiser.step
     monkeypatch.setattr(trainer.Optimiser, "step", lambda *given: steps.append(1) or step(*given))
@@ -255,7 +255,7 @@ def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkey
         steps.clear()
         run = hidekit.run(**config.changes())
         assert run.config == config
-        assert (len(steps) >= 2) == config.trains
+        assert (len(steps) >= 2) == config.method_class.trains
         assert math.isfinite(run.faa)
 
 
@@ -263,7 +263,7 @@ def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkey
     ("settings", "message"),
     [
         ({"method": "l2p", "top_k": 11}, "top_k=11 exceeds pool_size=10"),
-        ({"method": "coda", "pool_size": 4}, "no component for each of 5 tasks"),
+        ({"method": "coda", "pool_size": 4}, "less than one for each of 5 tasks"),
         ({"method": "dualprompt", "shared_blocks": 5}, "leaves none of prompt_blocks=5"),
         ({"method": "sprompt", "head": "tap"}, "keeps no class statistics"),
     ],

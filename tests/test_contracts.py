@@ -10,9 +10,9 @@ from helpers import LEARNERS, write_class, write_data
 from PIL import Image
 
 import hidekit
-from hidekit.data.folders import image_files
+from hidekit.data.files import image_files
 from hidekit.data.images import Image as Handle
-from hidekit.methods import METHODS as CLASSES
+from hidekit.methods.base import learn_task
 from hidekit.runs.engine import Job
 
 every_method = pytest.mark.parametrize("method", LEARNERS)
@@ -87,10 +87,10 @@ def test_learning_a_task_reads_no_other_tasks_images(trained, tmp_path, monkeypa
 
     monkeypatch.setattr(job.bank, "_features", spy)
     monkeypatch.setattr(Handle, "decode", lambda image: asked.add(image.key) or decode(image))
-    learner = CLASSES[config.method](config, job.bank)
+    kept = {}
     for task in map(job.stream.task, range(3)):
         asked.clear()
-        learner.learn(task)
+        kept = learn_task(job._instance(kept, task.index), task)
         assert asked == {image.key for image in task.images}
 
 
@@ -100,7 +100,7 @@ def test_a_reloaded_model_needs_no_bank_and_no_data(tiny, tmp_path, method):
     run = hidekit.run(**tiny | {"data": data} | LEARNERS[method], out=tmp_path / "runs")
     test = run._stream.test
     pictures = [image.decode() for image in test.images]
-    before = run._model.predict(test.images).logits
+    before = run._model.prediction(test.images).logits
     moved = shutil.move(run.folder, tmp_path / "elsewhere")
     shutil.rmtree(tmp_path / "runs")
     shutil.rmtree(data)

@@ -17,9 +17,8 @@ import hidekit
 from hidekit import HidekitError
 from hidekit.config import configure
 from hidekit.data import cifar
+from hidekit.data.arrays import as_images
 from hidekit.data.division import divide, load_stream
-from hidekit.data.folders import as_images
-from hidekit.data.images import augment
 from hidekit.hardware import generator
 
 
@@ -177,12 +176,12 @@ def test_images_decode_as_a_viewer_shows_them(tmp_path):
 
 def test_each_image_gets_its_own_crop_and_flip():
     ramp = torch.arange(16, dtype=torch.uint8).expand(40, 3, 16, 16)
-    rows = augment(ramp, 0.5, True, generator(0))[:, 0, 0]
+    rows = warp(ramp, square_crops(40, 0.5, True, generator(0)))[:, 0, 0]
     spans = rows[:, -1] - rows[:, 0]
     assert len(spans.unique()) == 40
     assert 10 < (spans < 0).sum() < 30
     assert 7.4 < spans.abs().min() < spans.abs().max() <= 15
-    assert (augment(ramp, 0.5, False, generator(0)).diff() >= 0).all()
+    assert (warp(ramp, square_crops(40, 0.5, False, generator(0))).diff() >= 0).all()
 
 
 def cifar_archive(extra=None):

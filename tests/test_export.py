@@ -1,5 +1,9 @@
 import json
+import os
 import re
+import shutil
+import subprocess
+import warnings
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -7,9 +11,12 @@ import numpy as np
 import pandas as pd
 import pypdf
 import pytest
+from helpers import METHODS
 from PIL import Image
 
-from hidekit import HidekitError, figures, probes
+from hidekit import HidekitError, downloads, figures, probes
+from hidekit.figures.style import VENUES
+from hidekit.study import Study
 
 NAMES = ["a_b & 50% $x$", "=1+1", "_under", "<b>bold"]
 
@@ -104,3 +111,76 @@ def test_with_two_labels_the_best_is_marked_within_each_group():
     lines = figures.Table(rows, labels=2).markdown().splitlines()[2:]
     cells = ["a | x | 1.00", "a | y | **2.00**", "b | x | **4.00**", "b | y | not run"]
     assert lines == [f"| {cell} |" for cell in cells]
+
+
+@pytest.mark.skipif(
+    not shutil.which("pdflatex") and "CI" not in os.environ, reason="needs pdflatex"
+)
+@pytest.mark.parametrize("venue", ["neurips", "icml"])
+def test_every_table_compiles_and_fits_the_column(tmp_path, venue):
+    rows = pd.DataFrame({"α and Δ": [*NAMES, "$\\tau^2$, café"], "FAA ↑": range(5)})
+    figures.export(figures.Table(rows), "names", venue=venue)
+    assert (
+        r"$\tau^2$"
+        in figures.export(figures.Table(rows), "maths", venue=venue, maths=True)[0].read_text()
+    )
+    for scale in ("laptop", "paper"):
+        study = Study(scale)
+        for name in (
+            name for name in study._chosen(()) if name.startswith(("table", "every", "from"))
+        ):
+            with downloads.forbidden():
+                table = study._draw(name, study._found(name, study._library())).item
+            figures.export(table, f"{name}-{scale}", venue=venue)
+    boxes = [
+        rf"\sbox0{{\input{{{f.stem}}}}}\typeout{{WIDTH \the\wd0}}\usebox0\newpage"
+        for f in tmp_path.glob("*.tex")
+    ]
+    page = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}%s\end{document}"
+    (tmp_path / "paper.tex").write_text(page % "\n".join(boxes))
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper"],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert done.returncode == 0, done.stdout[-1000:]
+    widths = [float(points) / 72.27 for points in re.findall(r"WIDTH ([\d.]+)pt", done.stdout)]
+    assert len(widths) == len(boxes) > 20
+    assert max(widths) <= VENUES[venue][0] + 0.01
+
+
+def test_methods_stay_legible_and_unlike_in_a_narrow_column(trained):
+    records = [
+        trained.record | {"config": trained.record["config"] | {"method": m}}
+        for m in METHODS
+        if m != "naive"
+    ]
+    plot = figures.methods_plot(records)
+    assert len({bar.get_facecolor() for bar in plot.axes[0].patches}) == len(records)
+    plot.fit(3.25)
+    plot.draw_without_rendering()
+    assert plot.axes[0].get_position().width > 0.45
+    for footer in (True, False):
+        svg = figures.export(plot, "methods", venue="icml", footer=footer)[1]
+        assert ("made here" in " ".join(svg_texts(svg))) == footer
+
+
+def test_the_users_font_is_the_one_drawn_and_embedded(trained):
+    with (
+        plt.rc_context({"font.family": ["DejaVu Serif", "STIXGeneral"]}),
+        warnings.catch_warnings(action="error"),
+    ):
+        svg = figures.export(figures.comparison({"ℊ": trained}), "font")[1].read_text()  # noqa: RUF001
+    assert "@font-face{font-family:'STIXGeneral'" in svg
+    assert "DejaVu Sans" not in svg
+
+
+def test_a_row_without_a_label_stays_and_the_least_forgetting_is_best():
+    table = figures.Table(pd.DataFrame({"first_task": [None, "4"], "ffm": [2.0, 9.0]}))
+    assert table.markdown().splitlines()[2:] == ["| None | **2.00** |", "| 4 | 9.00 |"]
+
+
+def test_a_figure_of_one_block_names_it(trained):
+    weights = probes.component_attention(trained.vary(method="coda"))
+    assert all("Block 2" in ax.get_title() for ax in figures.component_plot(weights, block=2).axes)

@@ -17,11 +17,12 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from hidekit.config import configure
 from hidekit.hardware import generator
-from hidekit.methods.frozen import solve_ridge
-from hidekit.methods.losses import cr_code, cr_paper
-from hidekit.methods.wtp import WithinTask, ensemble
-from hidekit.readout.heads import Linear, _forward, _gradients, align, classify, learn_key
-from hidekit.readout.statistics import JITTER, Mixtures, summarise
+from hidekit.methods.heads import Layers, Linear
+from hidekit.methods.hide.statistics import JITTER, Mixtures, summarise
+from hidekit.methods.hide.tap import _gradients, align
+from hidekit.methods.hide.tii import learn_key
+from hidekit.methods.hide.wtp import cr_code, cr_paper, ensemble
+from hidekit.methods.ranpac import solve_ridge
 
 CPU = torch.device("cpu")
 
@@ -62,11 +63,15 @@ def test_the_ensemble_on_a_worked_example(kind, expected):
 
 
 def test_a_new_prompt_starts_as_a_copy_of_the_last(trained):
-    past = [memory.learned for memory in trained._model.memories[:2]]
-    model = WithinTask(trained.config, trained._model.bank, 2, past)
-    assert torch.equal(model.own, past[1].own)
-    assert model.own.data_ptr() != past[1].own.data_ptr()
+    whole = trained._model
+    kept = {k: v for k, v in whole.kept.items() if not k.startswith("learned.2")}
+    model = type(whole)(replace(trained.config, lr=1e-20), whole.bank, kept)
+    model.task_sizes = whole.task_sizes
+    before = model.learned[1].own.clone()
     assert model.old_means.shape == (4, 32)
+    new = model.wtp(trained._stream.task(2)).prompt
+    torch.testing.assert_close(new, ensemble(before, [t.own for t in model.learned], "mean", 0.1))
+    assert torch.equal(model.learned[1].own, before)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +118,7 @@ def test_alignment_nears_the_bayes_classifier_at_any_norm(norm, hidden):
     config = replace(configure("demo"), align_steps=200, align_samples=32)
     head = align(classes, torch.arange(4), config, generator(0), "TAP", hidden)
     bayes = torch.cdist(test.flatten(0, 1), norm * centres).argmin(1)
-    assert (classify(head, test.flatten(0, 1)).argmax(1) == bayes).float().mean() > 0.97
+    assert (head(test.flatten(0, 1)).argmax(1) == bayes).float().mean() > 0.97
 
 
 def test_a_key_finds_its_tasks_direction():
@@ -125,7 +130,7 @@ def test_a_key_finds_its_tasks_direction():
 def frozen(run):
     bank, stream = run._model.bank, run._stream
     train, test = (bank.uninstructed(s.images).double() for s in (stream.train, stream.test))
-    return train, stream.train.labels, test, run._model.predict(stream.test.images).logits
+    return train, stream.train.labels, test, run._model.prediction(stream.test.images).logits
 
 
 def test_ncm_is_the_nearest_mean_by_cosine(trained):
@@ -148,7 +153,7 @@ def test_lda_learned_task_by_task_is_scikit_learns_on_all_tasks(trained):
 def test_ranpac_learned_task_by_task_is_ridge_regression_on_all_tasks(trained, projection):
     run = trained.vary(method="ranpac-frozen", projection=projection)
     train, labels, test, logits = frozen(run)
-    kept = run._model.state()
+    kept = run._model.kept
     train, test = ((x @ kept["projection"].double()).relu().numpy() for x in (train, test))
     oracle = Ridge(float(kept["ridges"][-1]), fit_intercept=False).fit(train, np.eye(6)[labels])
     np.testing.assert_allclose(logits, oracle.predict(test), atol=1e-3)
@@ -169,7 +174,7 @@ def test_alignments_gradients_are_autograds(sizes):
     x, labels = torch.randn(6, 5), torch.arange(6) % 3
     ours = _gradients(layers, x, torch.eye(3)[labels])
     tensors = [tensor.requires_grad_() for layer in layers for tensor in layer]
-    loss = torch.nn.functional.cross_entropy(_forward(layers, x), labels)
+    loss = torch.nn.functional.cross_entropy(Layers(layers)(x), labels)
     torch.testing.assert_close(ours, torch.autograd.grad(loss, tensors))
 
 

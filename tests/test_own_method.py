@@ -1,9 +1,12 @@
+import linecache
+
 import pytest
 import torch
 from helpers import write_class
 
 import hidekit
-from hidekit import HidekitError, naming
+from hidekit import HidekitError
+from hidekit.methods import fingerprint
 from hidekit.runs import store
 
 CELL = """
@@ -20,8 +23,8 @@ class Mine(hidekit.Method):
 
     def learn(self, task):
         shape = 1, 2, 2, self.length, self.backbone.width
-        prefix = self.kept.get("prefix", torch.rand(shape))
-        head = torch.zeros(self.backbone.width, len(task.classes))
+        prefix = self.kept.get("prefix", torch.rand(shape)).to(device := self.backbone.device)
+        head = torch.zeros(self.backbone.width, len(task.classes), device=device)
         loss = lambda pixels, labels: cross_entropy(self.backbone(pixels, prefix) @ head, labels)
         self.train(task, loss, (prefix, 0.001), (head, 0.01))
         self.kept["prefix"] = prefix
@@ -29,7 +32,8 @@ class Mine(hidekit.Method):
         self.append("means", torch.stack([rows.mean(0) for rows in groups]))
 
     def features(self, images):
-        return self.extract(images, lambda pixels: self.backbone(pixels, self.kept["prefix"]))
+        prefix = self.kept["prefix"].to(self.backbone.device)
+        return self.extract(images, lambda pixels: self.backbone(pixels, prefix))
 
     def score(self, features):
         return squash(features) @ squash(self.kept["means"]).T
@@ -38,11 +42,17 @@ class Mine(hidekit.Method):
 
 @pytest.fixture(autouse=True)
 def new_kernel(monkeypatch):
-    monkeypatch.setattr(naming, "DEFINED", [])
+    monkeypatch.setattr(fingerprint, "DEFINED", [])
 
 
 def define(cell=CELL, file="<cell 1>"):
     space = {"__name__": "__main__"}
+    linecache.cache[file] = (
+        len(cell),
+        None,
+        cell.splitlines(keepends=True),
+        file,
+    )  # As IPython does.
     exec(compile(cell, file, "exec"), space)
     return space
 
@@ -75,7 +85,9 @@ def test_a_method_from_a_cell_resumes_and_is_audited_compared_and_exported(
 
 def test_the_same_code_has_the_same_name_in_any_cell():
     moved = "\n\n# A remark.\nfeatures = kept = rows = 3\n" + CELL
-    assert naming.name_of(define()["Mine"]) == naming.name_of(define(moved, "<cell 9>")["Mine"])
+    assert fingerprint.name_of(define()["Mine"]) == fingerprint.name_of(
+        define(moved, "<cell 9>")["Mine"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +105,7 @@ def test_the_same_code_has_the_same_name_in_any_cell():
 )
 def test_any_change_to_what_a_method_reads_gives_it_a_new_name(old, new):
     assert old in CELL
-    assert naming.name_of(define()["Mine"]) != naming.name_of(
+    assert fingerprint.name_of(define()["Mine"]) != fingerprint.name_of(
         define(CELL.replace(old, new))["Mine"]
     )
 
@@ -102,9 +114,9 @@ def test_a_change_in_the_users_own_module_gives_a_new_name(tmp_path, monkeypatch
     (tmp_path / "my_tools.py").write_text("def scale(x):\n    return SIZE * x\nSIZE = 2\n")
     monkeypatch.syspath_prepend(tmp_path)
     space = define("import my_tools" + CELL.replace("+ SHIFT", "+ my_tools.scale(SHIFT)"))
-    before = naming.name_of(space["Mine"])
+    before = fingerprint.name_of(space["Mine"])
     space["my_tools"].SIZE = 3
-    assert naming.name_of(space["Mine"]) != before
+    assert fingerprint.name_of(space["Mine"]) != before
 
 
 def test_changed_code_never_gets_the_stored_run(tiny):
@@ -118,7 +130,7 @@ def test_changed_code_never_gets_the_stored_run(tiny):
         first.vary(seed=1)
     with pytest.warns(UserWarning, match="changed since this run"):
         first.predict(tiny["data"])
-    naming.DEFINED.clear()
+    fingerprint.DEFINED.clear()
     assert hidekit.load(first.folder).faa == first.faa
     with pytest.raises(HidekitError, match="your own method Mine; define it"):
         hidekit.load(first.folder).predict(tiny["data"])

@@ -11,7 +11,7 @@ from hidekit.config import KEYS
 from hidekit.study import Study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["data", "backbone", "readout", "methods", "runs", "probes", "figures", "study", "widgets"]
+LAYERS = ["data", "backbone", "methods", "figures", "runs", "probes", "study", "widgets"]
 
 
 def test_an_installed_copy_has_the_notebooks_and_records_and_runs_anywhere(tiny, trained, tmp_path):
@@ -35,7 +35,7 @@ print(hidekit.study.Study("laptop").show("table3").markdown(), end="")
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_never_go_back(layer):
-    for file in (ROOT / "hidekit" / layer).glob("*.py"):
+    for file in (ROOT / "hidekit" / layer).rglob("*.py"):
         imported = re.findall(r"^from hidekit(?:\.| import )(\w+)", file.read_text(), re.M)
         assert not set(imported) & set(LAYERS[LAYERS.index(layer) + 1 :]), file
 

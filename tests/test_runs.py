@@ -11,8 +11,8 @@ from helpers import LEARNERS, ROOT, python, write_backbone, write_class
 
 import hidekit
 from hidekit import HidekitError, progress
-from hidekit.config import Config, configure
-from hidekit.methods import losses, sprompt
+from hidekit.config import configure
+from hidekit.methods.hide import method as hide
 from hidekit.runs import store
 from hidekit.runs.readouts import Readouts
 
@@ -32,13 +32,13 @@ with progress.listening(kill):
 
 @pytest.fixture
 def tasks_trained(monkeypatch):
-    indices, learn = [], sprompt.learn_task
+    indices, learn = [], hide.HiDe.wtp
 
-    def spy(config, bank, task, past):
+    def spy(self, task):
         indices.append(task.index)
-        return learn(config, bank, task, past)
+        return learn(self, task)
 
-    monkeypatch.setattr(sprompt, "learn_task", spy)
+    monkeypatch.setattr(hide.HiDe, "wtp", spy)
     return indices
 
 
@@ -88,11 +88,11 @@ def test_a_run_is_named_by_content_and_returned_without_work(tiny, tmp_path, for
     settings = tiny | {"data": data, "backbone": write_backbone(tmp_path / "vit"), "method": "ncm"}
     folders = [hidekit.run(**settings).folder]
     write_class(data / "test" / "plain", pattern=50, count=1)
-    with pytest.raises(HidekitError, match="have changed since this run"):
+    with pytest.raises(HidekitError, match="are not those of this run"):
         hidekit.probes.predictions(hidekit.load(folders[0]))
     folders.append(hidekit.run(**settings).folder)
     write_backbone(tmp_path / "vit", seed=1)
-    with pytest.raises(HidekitError, match=r"weights of .* have changed"):
+    with pytest.raises(HidekitError, match="weights or the configuration of"):
         hidekit.load(folders[1]).predict(data)
     folders.append(hidekit.run(**settings).folder)
     assert len(set(folders)) == 3
@@ -160,7 +160,7 @@ def test_a_non_finite_loss_names_its_stage_and_keeps_earlier_tasks(tiny, tmp_pat
     def broken(features, means, temperature):
         return features.sum() * (torch.nan if len(means) else 0)
 
-    monkeypatch.setitem(losses.CR, "paper", broken)
+    monkeypatch.setattr(hide, "cr_paper", broken)
     with pytest.raises(HidekitError, match="not finite in WTP of task 2, epoch 1"):
         hidekit.run(**tiny, cr_form="paper")
     (folder,) = (tmp_path / "runs").glob("hide-*")
@@ -217,11 +217,11 @@ def test_a_run_displays_its_summary_and_plot(trained):
     assert "data:image/png" in trained._repr_html_()
 
 
-@pytest.mark.parametrize("scale", ["demo", "laptop", "paper"])
+@pytest.mark.parametrize("scale", ["demo", "laptop", "overnight", "paper"])
 @pytest.mark.parametrize(
     "change", [{}, {"method": "naive", "head": "tap"}, {"backbone": "sup-21k"}]
 )
 def test_a_configuration_survives_as_its_changes_and_as_text(scale, change):
     config = configure(scale, **change)
     assert configure(**config.changes()) == config
-    assert Config(**{key: str(value) for key, value in vars(config).items()}) == config
+    assert configure(**{k: str(v) for k, v in vars(config).items() if k != "own"}) == config

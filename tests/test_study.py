@@ -1,48 +1,56 @@
 import json
-from statistics import fmean, stdev
+import shutil
 
 import numpy as np
 import pytest
-from helpers import METHODS, MODULES, ROOT, SHARED, needs_shared
+from helpers import METHODS, ROOT, SHARED, needs_shared, write_backbone, write_class
+from test_variants import NearestHead
 
 import hidekit
-from hidekit import HidekitError
-from hidekit.config import Config, configure
+from hidekit import HidekitError, downloads
+from hidekit.config import configure
+from hidekit.records import config_of
 from hidekit.runs.engine import Job
-from hidekit.study import Study, published
-from hidekit.study.findings import verdict
+from hidekit.study import Study, judge, published, tabulate
 
 
 @pytest.fixture
 def no_runs(monkeypatch):
-    """Making a job is what reads data and weights."""
-    monkeypatch.setattr(Job, "__init__", lambda *_: pytest.fail("a run was started"))
+    monkeypatch.setattr(Job, "finish", lambda *_: pytest.fail("a run was started"))
+    with downloads.forbidden():
+        yield
 
 
-def test_the_committed_figures_are_those_of_the_committed_records(no_runs, tmp_path):
+@pytest.fixture(scope="module")
+def own(tiny, tmp_path_factory):
+    return Study(**tiny, epochs=1, out=tmp_path_factory.mktemp("runs"))
+
+
+def test_the_committed_figures_are_those_of_the_committed_records(no_runs):
     study = Study("laptop")
-    assert study.plan().empty
     files = study.export()
     assert {file.name for file in files} == {file.name for file in ROOT.glob("figures/*-laptop.*")}
-    not_drawn = set(study.names) - {file.name.split("-laptop")[0] for file in files}
-    assert not_drawn == {f"table{n}" for n in (2, 8, "3-grid", "4-grid", "7-grid", "-a2", "-a4")}
     for file in files:
-        committed = ROOT / "figures" / file.name
         if file.suffix in (".csv", ".tex", ".md", ".json"):
-            assert file.read_bytes() == committed.read_bytes(), "run: hidekit figures"
+            assert file.read_bytes() == (ROOT / "figures" / file.name).read_bytes(), (
+                "hidekit figures"
+            )
+    assert {r["id"] for r in study.records()} == {f.stem for f in ROOT.glob("data/records/*")}
+    assert {config_of(record).keep_patches for record in study.records()} == {1}
 
 
-def test_table_3_is_the_mean_of_three_seeds_beside_the_papers_value(no_runs):
-    table = Study("laptop").show("table3")
-    faa = [r["faa"] for r in table.records if r["config"]["method"] == "naive"]
-    assert len(faa) == 3
-    assert f"| Naive | {fmean(faa):.2f} ± {stdev(faa):.2f} |" in table.markdown()
-    assert table.data.filter(like="Paper").notna().all(axis=None)
+@pytest.mark.parametrize("scale", ["demo", "laptop", "overnight", "paper"])
+def test_compared_methods_train_alike_on_whole_images(scale):
+    configs = [configure(scale, method=method) for method in METHODS]
+    assert {config.keep_patches for config in configs} == {1}
+    assert scale == "paper" or len({(c.epochs, c.batch_size) for c in configs}) == 1
+    assert configure(scale, recipe="fast", head="trained").keep_patches == 1
 
 
 def test_fresh_ignores_the_shipped_records(no_runs):
+    assert Study("laptop").plan("table3").empty
     plan = Study("laptop", fresh=True).plan("table3")
-    assert plan["work"].value_counts().to_dict() == {"training": 9, "readout": 9}
+    assert plan["work"].value_counts().to_dict() == {"training": 3, "readout": 3}
     seconds = plan.groupby("work")["seconds"]
     assert seconds.min()["training"] > seconds.max()["readout"] > 0
 
@@ -59,81 +67,111 @@ def test_a_missing_run_is_shown_as_not_run(tiny, tmp_path):
     assert json.loads(file.read_text())["config"]["backbone"] == "vit"
 
 
-def test_the_plan_at_paper_scale_has_every_cell_of_the_papers_tables(no_runs):
-    runs = [dict(p.split("=") for p in run.split()) for run in Study("paper").plan()["run"]]
-    planned = {configure(**settings).key() for settings in runs}
+def test_the_papers_tables_have_every_cell_in_the_released_recipe(no_runs):
+    study = Study("paper")
+    planned = {
+        c.config.key() for name in ("table1", "table2", "table8") for c in study._asked(name)
+    }
     cells = published().query("paper == 'hide' and table in ['1', '2', '8']")
     assert cells.groupby(["benchmark", "backbone", "method"]).ngroups == 50 + 25 + 10
     for data, backbone, method in cells[["benchmark", "backbone", "method"]].to_numpy():
-        for seed in range(3):
-            config = configure("paper", data=data, backbone=backbone, method=method, seed=seed)
-            assert config.key() in planned
-    rates = {(r.get("lr"), r.get("schedule")) for r in runs if r.get("method") == "coda"}
-    assert rates == {(None, None), (None, "constant"), ("0.005", "constant")}
+        settings = {"data": data, "backbone": backbone, "method": method, "recipe": "released"}
+        assert {configure("paper", **settings, seed=seed).key() for seed in range(3)} <= planned
+    rates = {(cell.config.lr, cell.config.schedule) for cell in study._asked("table6")}
+    assert rates == {(0.001, "quarter-cosine"), (0.001, "constant"), (0.005, "constant")}
 
 
-@pytest.mark.parametrize("name", [*"12568", "3-grid", "4-grid", "7-grid"])
+@pytest.mark.parametrize("name", [*"12568", "3-grid", "4-grid", "7-grid", "-a2", "-a4", "-a5"])
 def test_a_published_value_stands_beside_ours_and_never_in_its_place(no_runs, monkeypatch, name):
     monkeypatch.setattr(Study, "reproduce", lambda *_: None)
-    table = Study("paper").show(f"table{name}")
-    theirs = table.data.filter(regex="paper|report|reproduced").to_numpy().ravel()
-    rows = published().query(f"paper == 'hide' and table == '{name[0]}' and metric == 'faa'")
-    assert sorted(theirs[~np.isnan(theirs)]) == sorted(rows["value"])
-    assert table.markdown().count("not run") == table.mean.size
-
-
-@pytest.mark.parametrize("number", ["A2", "A4", "A5"])
-def test_the_supplements_values_stand_beside_ours(no_runs, monkeypatch, number):
-    monkeypatch.setattr(Study, "reproduce", lambda *_: None)
-    table = Study("paper").show(f"table-{number.lower()}")
-    theirs = table.data.filter(like="paper").to_numpy().ravel()
+    table, number = Study("paper").show(f"table{name}"), name.strip("-").split("-")[0].upper()
+    theirs = table.data.filter(like="Paper").to_numpy().ravel()
     rows = published().query("table == @number and backbone != 'tiny-imagenet'")
-    assert sorted(theirs[~np.isnan(theirs)]) == sorted(
-        rows.query("metric != 'forgetting'")["value"]
-    )
+    rows = rows[rows["metric"].isin(["faa", "average_accuracy", "last_accuracy"])]
+    assert sorted(theirs[~np.isnan(theirs)]) == sorted(rows["value"]), number
     assert table.markdown().count("not run") == table.mean.size
 
 
 def test_a_small_scale_runs_the_rest_of_the_grid_only_if_asked(no_runs):
-    assert Study("laptop").plan("table8").empty
-    assert len(Study("laptop", whole_grid=True).plan("table8")) == 10
-    assert "Not run at laptop scale" in Study("laptop").findings("table8").text
+    study = Study("laptop")
+    assert study.plan("table8").empty
+    assert len(Study("laptop", whole_grid=True).plan("table8")) == 12
+    assert "Not run at laptop scale" in study.findings("table8").text
+    study.reproduce("table2")
+    assert "not run" in study.export("table2")[1].read_text()
     with pytest.raises(HidekitError, match="only at laptop scale"):
         Study("demo").plan("tuning")
 
 
-def test_each_laptop_rate_is_the_best_of_three_on_validation_images(no_runs):
-    tried = {}
-    for record in Study("laptop").records("tuning"):
-        assert record["config"]["split"] == "validation"
-        config = Config(**record["config"])
-        tried.setdefault((config.method, config.module), {})[config.lr] = record["faa"]
-    trained = {method for method in METHODS if configure(method=method).trains}
-    assert trained - {m for m, _ in tried} == {"naive", "sprompt", "hide+"}  # They share others'.
-    assert {module for _, module in tried} == {"prefix", *MODULES}
-    assert {len(faa) for faa in tried.values()} == {3}
-    del tried["hide", "prefix"]  # It keeps the rate of its ablations; see docs/settings.md.
-    for (method, module), faa in tried.items():
-        assert faa[configure("laptop", method=method, module=module).lr] >= max(faa.values()) - 1
+def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
+    tries = {}
+    for cell in Study("laptop")._asked("tuning"):
+        assert cell.config.split == "validation"
+        tries.setdefault(cell.config.method, set()).add(cell.config.key())
+    assert set(tries) == {m for m in METHODS if configure(method=m).method_class.trains}
+    assert set(map(len, tries.values())) == {4}
 
 
-def test_the_comparisons_run_on_a_users_own_data(tiny):
-    study, names = Study(**tiny), ("fig2", "table1", "table6", "old-prompts", "leakage")
-    assert "one head beats a head for each task" in study.findings(*names).text
-    table = study.show("table1")
-    coda = hidekit.run(**tiny, method="coda")
-    assert table.mean.loc[("vit", "CODA-Prompt"), "FAA"] == coda.faa
-    assert set(study.show("fig2").data["panel"]) == set("acde")
+NEED_OTHER_DATA = ("tuning", "table3-grid", "table4-grid", "table7-grid")
 
 
-@pytest.mark.parametrize(
-    ("gains", "word"),
-    [([3, 4], "held"), ([-3, -4], "did not hold"), ([1.5, 1.5], "too"), ([9, -1], "too")],
-)
-def test_a_verdict_follows_the_numbers(gains, word):
-    worse = [{"faa": 50, "n_test": 2500}] * 2
-    better = [{"faa": 50 + gain, "n_test": 2500} for gain in gains]
-    assert f"standard error of 1.0: **{word}" in verdict(better, worse)
+def test_every_figure_draws_on_a_users_own_data_and_exports_without_the_backbone(
+    own, forbid_backbone
+):
+    names = [name for name in Study.names if name not in (*NEED_OTHER_DATA, "from-scratch", "umap")]
+    findings = own.findings(*names).text
+    assert "| Does one head beat a head for each task? | – | " in findings
+    assert "shipped" not in findings
+    forbid_backbone()
+    coda = own.run(method="coda")
+    assert own.show("table1").mean.loc["CODA-Prompt", "FAA"] == coda.faa
+    assert len(own.export("leakage", "cka", "table1")) == 5 + 5 + 4
+
+
+def test_a_method_added_to_a_list_is_in_the_table_and_the_findings(own):
+    results = own.runs(["hide", NearestHead], seed=[0, 1])
+    assert tabulate(results).mean.index.tolist() == ["HiDe-Prompt", "NearestHead"]
+    text = judge(results, {"Is it better?": ("NearestHead", "HiDe-Prompt")}).text
+    gap = hidekit.compare(results["run"][1::2], results["run"][::2])
+    assert f"{gap.difference:+.1f} ({gap.low:+.1f} to {gap.high:+.1f})" in text
+    assert "2 seeds · 4 runs made here" in text
+
+
+@pytest.mark.parametrize(("wrong", "word"), [(30, "yes"), (-30, "no"), (1, "too close to tell")])
+def test_a_verdict_follows_the_interval(own, wrong, word):
+    results = own.runs({"a": {}, "b": {}})
+    right = [np.arange(72) >= max(0, sign * wrong) for sign in (-1, 1)]
+    marks = [["".join(map(str, own)) for own in m.astype(int).reshape(6, 12)] for m in right]
+    changes = [{"correct": m, "faa": 100 * r.mean()} for m, r in zip(marks, right, strict=True)]
+    results["run"] = [run.record | new for run, new in zip(results["run"], changes, strict=True)]
+    assert f"**{word}**" in judge(results, {"?": ("a", "b")}).text
+
+
+def test_each_row_says_whose_runs_it_has(no_runs, own):
+    results = Study("laptop").runs(["hide", "lda"])
+    assert set(results["source"]) == {"shipped"}
+    mine = dict(results["run"][0].record, source="made here", id="mine")
+    results.loc[2] = results.loc[0].to_dict() | {"run": mine}
+    table = tabulate(results)
+    assert table.data["Runs"].tolist() == ["1 shipped, 1 made here", "1 shipped"]
+    assert "1 run made here, 2 runs shipped" in table.markdown()
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize("replaced", ["images", "labels", "weights"])
+def test_a_study_never_returns_the_record_of_other_content(tiny, tmp_path, fresh, replaced):
+    data, vit = shutil.copytree(tiny["data"], tmp_path / "data"), write_backbone(tmp_path / "vit")
+    settings = tiny | {"data": data, "backbone": vit, "method": "ncm"}
+    study = Study(**settings, fresh=fresh)
+    old = study.run()
+    if replaced == "images":
+        write_class(data / "test" / "plain", pattern=0, count=12)
+    elif replaced == "labels":
+        (data / "test" / "plain" / "00.png").rename(data / "test" / "café" / "99.png")
+    else:
+        write_backbone(vit, seed=1)
+    assert not study.records("every-method")
+    assert study.run().record["id"] == hidekit.run(**settings).record["id"] != old.record["id"]
 
 
 @needs_shared

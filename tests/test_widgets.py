@@ -8,7 +8,12 @@ from PIL import Image
 
 import hidekit
 from hidekit import probes, widgets
-from hidekit.methods import sprompt
+from hidekit.backbone import weights
+from hidekit.config import configure
+from hidekit.downloads import Published
+from hidekit.methods.hide.method import HiDe
+from hidekit.runs import store
+from hidekit.runs.shelf import Shelf
 
 
 def old_prompts(run):
@@ -78,8 +83,8 @@ def test_the_final_accuracy_comes_before_the_curve(run):
     panel, shown = widgets.AblationPanel(run), []
     panel._summary.observe(lambda change: shown.append(change["new"]), "value")
     choose(panel, tap=False)
-    early, final = shown
-    assert all(f">{panel.record['faa']:.2f}<" in summary for summary in shown)
+    _, early, final = shown
+    assert all(f">{panel.record['faa']:.2f}<" in summary for summary in (early, final))
     assert "Filling in" in early
     assert f">{panel.record['caa']:.2f}<" in final
 
@@ -110,23 +115,23 @@ def test_a_setting_that_needs_training_says_so_and_trains_on_request(run, change
     panel.wait()
     scope = {"hidekit": hidekit}
     exec(panel.code, scope)
-    assert scope["run"].folder != run.folder
-    assert f">{scope['run'].faa:.2f}<" in panel._summary.value
+    assert scope["shown"].folder != run.folder
+    assert f">{scope['shown'].faa:.2f}<" in panel._summary.value
     assert not visible(panel._train)
 
 
 def test_training_can_be_cancelled_and_taken_up_again(run, monkeypatch):
-    panel, learn, started = widgets.AblationPanel(run), sprompt.learn_task, []
+    panel, learn, started = widgets.AblationPanel(run), HiDe.wtp, []
     reached, go_on = threading.Event(), threading.Event()
 
-    def slowly(config, bank, task, past):
+    def slowly(self, task):
         started.append(task.index)
         if task.index == 1:
             reached.set()
             go_on.wait(60)
-        return learn(config, bank, task, past)
+        return learn(self, task)
 
-    monkeypatch.setattr(sprompt, "learn_task", slowly)
+    monkeypatch.setattr(HiDe, "wtp", slowly)
     choose(panel, seed=2)
     training = panel.train()
     assert reached.wait(60)
@@ -185,7 +190,9 @@ def test_the_inspector_steps_through_only_the_mistakes(run):
         (compared_study, {"metric": "caa"}),
     ],
 )
-def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(run, tmp_path, kind, change):
+def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(
+    run, tmp_path, capsys, kind, change
+):
     widget = kind(run)
     assert widget._repr_mimebundle_()["image/png"]
     first = widget._picture.value
@@ -193,10 +200,15 @@ def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(run, tmp_pa
     *setup, last = widget.code.splitlines()
     scope = {"hidekit": hidekit}
     exec("\n".join(setup), scope)
+    assert "run" not in scope
+    assert capsys.readouterr().out
     assert eval(last, scope).png() == widget._picture.value != first
     for _ in range(2):
         widget._export.click()
     widget.wait()
+    assert f"Wrote {tmp_path / 'figures'}" in widget._message.value
+    assert len(list((tmp_path / "figures").glob("*.png"))) == 1, "a double click exports once"
+    widget.export()
     pictures = list((tmp_path / "figures").glob("*.png"))
     assert [Image.open(file).width for file in pictures] == [1650, 1650]
     assert not plt.get_fignums()
@@ -219,3 +231,88 @@ def test_old_prompt_attention_follows_the_chosen_runs_blocks(run):
     assert widget.controls["block"].value == "all"
     with pytest.raises(hidekit.HidekitError, match="needs a run of coda"):
         widgets.OldPromptAttention(run)
+
+
+def test_a_status_shows_only_beside_its_own_setting(run, monkeypatch):
+    panel, reached, go_on = widgets.AblationPanel(run), threading.Event(), threading.Event()
+    learn = HiDe.wtp
+    monkeypatch.setattr(
+        HiDe, "wtp", lambda *given: reached.set() or (go_on.wait(60) and learn(*given))
+    )
+    choose(panel, seed=2)
+    training = panel.train()
+    assert reached.wait(60)
+    choose(panel, seed=0)
+    assert panel._status.value.startswith("Training another setting (seed=2)")
+    panel.cancel()
+    go_on.set()
+    training.join()
+    panel.wait()
+    assert panel._status.value == ""
+    choose(panel, seed=2)
+    assert "Training stopped" in panel._status.value
+
+
+def test_the_last_picture_fades_while_the_next_is_computed(run, monkeypatch):
+    explorer, go_on = widgets.EmbeddingExplorer(run), threading.Event()
+    monkeypatch.setattr("hidekit.probes.embedding._umap", lambda x, _: go_on.wait(60) * x[:, :2])
+    monkeypatch.setattr("hidekit.probes.embedding._cache", {})
+    explorer.controls["method"].value = "umap"
+    assert (explorer._picture.layout.opacity, explorer._summary.value, explorer.code) == (
+        "0.15",
+        "",
+        "",
+    )
+    go_on.set()
+    explorer.wait()
+    assert explorer._picture.layout.opacity is None
+
+
+def test_a_panel_finds_what_was_stored_after_it_opened(run):
+    apg = run.vary(method="apg")
+    panels = widgets.AblationPanel(run), widgets.LossPanel(apg)
+    others = run.vary(method="naive"), apg.vary(tri_weight=0)
+    choose(panels[0], ensemble=False, cr=False, tii=False, tap=False)
+    choose(panels[1], tri=False)
+    assert [panel.record["id"] for panel in panels] == [other.record["id"] for other in others]
+
+
+def test_cancel_stops_a_download(run, loopback, monkeypatch, tmp_path):
+    loopback.files["/big.pth"] = bytes(2**22)
+    monkeypatch.setitem(weights.CHECKPOINTS, "sup-21k", Published(f"{loopback.url}/big.pth"))
+    panel = widgets.AblationPanel(run)
+    choose(panel, backbone="sup-21k")
+    assert "after downloading" in panel._summary.value
+    panel._bar.observe(lambda _: panel.cancel(), "value")
+    panel.train().join()
+    panel.wait()
+    assert "Training stopped" in panel._status.value
+    assert not list(tmp_path.rglob("big.pth"))
+
+
+def test_an_estimate_uses_measured_times_and_finished_tasks(run, monkeypatch):
+    slow = {"seconds": {"total": 1000.0}, "passes": 1000}
+    store.amend_record(run.folder, lambda record: record | slow)
+    config, write = configure(**run.config.changes(), seed=1), store.write_model
+    whole = Shelf(run.folder.parent).seconds(config)
+    assert whole == pytest.approx(72 * (2.2 * config.epochs + 1) + 72 * 1.6)
+
+    def interrupt(*given):
+        write(*given)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(store, "write_model", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run.vary(seed=1)
+    assert Shelf(run.folder.parent).seconds(config) == pytest.approx(whole * 2 / 3)
+
+
+def test_a_class_keeps_its_colour_whatever_else_is_ticked(run):
+    explorer, colours = widgets.EmbeddingExplorer(run), []
+    choose(explorer, task="all")
+    for box in explorer.controls["classes"].children[1:3]:
+        box.value = False
+        explorer.wait()
+        colours.append(explorer._view.draw().entries[run.classes[-1]].get_markerfacecolor())
+    assert explorer.controls["classes"].value == tuple(run.classes[2:])
+    assert colours[0] == colours[1]

@@ -146,7 +146,8 @@ def methods_plot(runs: Runs, metric: str = "faa") -> Plot:
     """A row for each method, with a bar for each backbone and data set."""
     check_choice("metric", metric, METRICS)
     check_frame("results_frame", frame := results_frame(runs))
-    place = (frame["data"] + ", ") * (frame["data"].nunique() > 1) + frame["backbone"]
+    place = frame["backbone"]
+    place = frame["data"] + ", " + place if frame["data"].nunique() > 1 else place
     several = place.nunique() > 1
     hue = place if several else frame["method"]
     height = 1 + frame["method"].nunique() * (0.08 + 0.11 * place.nunique())

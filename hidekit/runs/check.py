@@ -39,8 +39,8 @@ def check(device: str = "auto", precision: str = "auto") -> Iterator[str]:
             small = {"projection": 100, "align_steps": 20}.items()
             own: Any = _JOB | {k: v for k, v in small if k in kind.declared_settings()}
             try:
-                config = configure("demo", method=method, backbone=folder, **own)
-                run = start(replace(config, device=where.type, precision=precision), folder)
+                own |= {"device": device, "precision": precision}
+                run = start(configure("demo", method=method, backbone=folder, **own), folder)
                 good, outcome = _beside_cpu(run, folder)
             except Exception as error:  # To report, whatever it is.
                 good, outcome = False, f"{type(error).__name__}: {error}"

@@ -13,7 +13,7 @@ from hidekit.runs.scoring import results, score
 from hidekit.tensors import State
 
 T = TypeVar("T")
-_OTHER = {"router": {"head": "tap"}, "head": {"router": "tii"}}  # Neither depends on the other.
+_OTHER: Any = {"router": {"head": "tap"}, "head": {"router": "tii"}}  # Neither reads the other.
 
 
 class Readouts:

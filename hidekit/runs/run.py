@@ -246,7 +246,8 @@ class Run:
 
     def _bank(self, banked: bool) -> Bank:
         """In the precision that it was trained in, on this machine's device unless kept off it."""
-        folder, device = self._stored_folder(), "cpu" if self.config.device == "cpu" else "auto"
+        folder = self._stored_folder()
+        device: Any = "cpu" if self.config.device == "cpu" else "auto"
         config = replace(self.config, device=device, precision=self.record["precision"])
         try:
             bank = Bank(

@@ -21,7 +21,7 @@ def fig2(study: Grid) -> Shown:
     DATA = study.benchmarks("cifar100", "imagenet-r")
 
     results = study.runs(METHODS, data=DATA, backbone=BACKBONES, seed=study.seeds).dropna()
-    probed = results[results["method"] == "sprompt++"]
+    probed = results[results["variant"] == "S-Prompt++"]
     results["cka"] = probed["run"].map(lambda run: 100 * probes.cka_by_task(run)["cka"].mean())
     measures = {"faa": "Final accuracy", "task_accuracy": "Task identity", "cka": "CKA"}
     keys = ["variant", "data", "backbone", "seed"]
