@@ -19,7 +19,7 @@ STEPS = (
 def change(panel: AblationPanel, **values: str) -> tuple[float, float]:
     """Seconds until the final accuracy shows, and until the whole view does."""
     shown: list[float] = []
-    panel._summary.observe(lambda _: shown.append(perf_counter()), "value")
+    panel._summary.observe(lambda new: new["new"] and shown.append(perf_counter()), "value")
     started = perf_counter()
     for name, value in values.items():
         panel.controls[name].value = value

@@ -32,7 +32,7 @@ def noise(classes: int, each: int, seed: int) -> dict[str, list[Image]]:
     centres = np.random.default_rng(0).integers(0, 128, (classes, 1, 4, 4, 3))
     pixels = centres + np.random.default_rng(seed).integers(0, 128, (classes, each, 4, 4, 3))
     return {
-        f"{label:03}": [Image.from_array(array, "noise") for array in arrays]
+        f"{label:03}": [Image("noise", array) for array in arrays]
         for label, arrays in enumerate(pixels.astype(np.uint8))
     }
 

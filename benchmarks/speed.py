@@ -14,13 +14,12 @@ from hidekit.backbone import kernels
 from hidekit.bank import Bank
 from hidekit.config import Config, configure
 from hidekit.data.division import load_stream
-from hidekit.data.images import stack
+from hidekit.data.pixels import stack
 from hidekit.hardware import DTYPES, generator
+from hidekit.methods.hide.statistics import Mixtures, summarise
+from hidekit.methods.hide.tap import align
 from hidekit.methods.trainer import Batch
-from hidekit.methods.wtp import WithinTask
-from hidekit.readout.heads import align
-from hidekit.readout.statistics import Mixtures, summarise
-from hidekit.runs.estimate import shape
+from hidekit.runs.shelf import shape
 
 SMALL = {"data": "digits", "tasks": 2, "classes_per_task": 2, "flip": True}
 SMALL |= {"train_per_class": 6, "test_per_class": 1, "batch_size": 12}
@@ -33,8 +32,12 @@ def step(config: Config, ours: bool) -> float:
     pixels = stack(task.images, config.image_size)[rows].to(bank.device)
     labels = task.labels[rows].to(bank.device)
     if ours:
-        model = WithinTask(config, bank, len(task.classes), [])
-        return timed(lambda: model.optimiser.step(model.loss(Batch(pixels, labels, rows, None))), 3)
+        model, batch, seconds = hidekit.HiDe(config, bank, {}), Batch(pixels, labels, rows, None), []
+        model.minimise = lambda _, loss, optimiser, **__: seconds.append(
+            timed(lambda: optimiser.step([loss(batch)]), 3)
+        )
+        model.wtp(task)
+        return seconds[0]
     plain = baseline.Baseline(config, len(task.classes))
     adam = plain.new_adam()
     return timed(lambda: plain.step(pixels, labels, task, adam), 1)
@@ -52,7 +55,7 @@ def features(config: Config, ours: bool) -> float:
 
 def readout(config: Config, ours: bool) -> float:
     """TAP, from random features to the head."""
-    width, device = shape(config)[0], Bank(config).device
+    width, device = shape(config, None)[0], Bank(config).device
     groups = torch.randn(READOUT_CLASSES, READOUT_IMAGES, width)
 
     def hidekits() -> None:
@@ -93,7 +96,7 @@ def peak(bank: Bank) -> float:
 
 def operations(config: Config) -> tuple[float, float]:
     """In the products of one image's feature and of its training step."""
-    width, depth, patch = shape(config)
+    width, depth, patch = shape(config, None)
 
     def forward(patches: float) -> tuple[float, float]:
         tokens = patches * (config.image_size // patch) ** 2 + 1

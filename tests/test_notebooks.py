@@ -1,18 +1,25 @@
-import shutil
+import runpy
 
 import nbformat
 import pytest
-from helpers import ROOT, python
+from helpers import ROOT, python, write_data
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 every_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 SMALLER = """
-from hidekit.config import SCALES
-from hidekit.study import experiment
+from hidekit import HiDe, presets
+from hidekit.methods import trainer
 
-experiment._AUDITED = 10
-SCALES["demo"] |= {"train_per_class": 8, "test_per_class": 8, "epochs": 1, "align_steps": 50}
-SCALES["demo"]["image_size"] = 28
+presets.SCALES["demo"] |= {"train_per_class": 6, "test_per_class": 6}
+presets.INPUTS["scale=demo backbone=dinov2-small"]["image_size"] = 28
+trainer.RECIPES["small scale=demo"]["epochs"] = 1
+HiDe.recipes["small scale=demo"]["align_steps"] = 50
+"""
+OFFLINE = """
+import contextvars
+from hidekit import downloads
+
+downloads._allowed = contextvars.ContextVar("downloads", default=False)
 """
 
 
@@ -22,37 +29,85 @@ def outputs(file):
     return [output for cell in cells for output in cell.outputs]
 
 
+def errors(file):
+    return [output for output in outputs(file) if output.output_type == "error"]
+
+
 def assert_reads_well(file, scale):
+    assert [error.evalue for error in errors(file)] == []
     shown = [output.get("data", {}) for output in outputs(file)]
     assert any("image/png" in data for data in shown)
+    assert any("| Verdict |" in data.get("text/markdown", "") for data in shown)
     assert not any("widget" in kind for data in shown for kind in data)
-    assert f"{scale} scale" in shown[-1]["text/markdown"], "it must close with its findings"
-    assert not [output for output in outputs(file) if output.get("name") == "stderr"]
+    assert f"-{scale}" in outputs(file)[-1].text, "it must close by saying what it exported"
+    assert [output.text for output in outputs(file) if output.get("name") == "stderr"] == []
+
+
+def execute(file, folder, scale, startup, edit=("", ""), **env):
+    (folder / "notebooks").mkdir(exist_ok=True)
+    (copy := folder / "notebooks" / file.name).write_text(file.read_text().replace(*edit))
+    (profile := folder / "ipython" / "profile_default" / "startup").mkdir(
+        parents=True, exist_ok=True
+    )
+    (profile / "test.py").write_text(startup)
+    env |= {"IPYTHONDIR": str(folder / "ipython")}
+    result = python(file.with_name("execute.py"), "--scale", scale, copy, env=env)
+    assert result.returncode == 0, result.stderr
+    return copy
 
 
 @every_notebook
-def test_a_committed_notebook_was_executed_at_laptop_scale(file):
+def test_a_committed_notebook_has_the_studys_definitions_and_was_executed(file):
+    outdated = runpy.run_path(file.with_name("execute.py"))["outdated"]
+    assert not [cell.metadata for cell in nbformat.read(file, 4).cells if outdated(cell)]
     assert_reads_well(file, "laptop")
 
 
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("workspace")
-    shutil.copytree(ROOT / "notebooks", folder / "notebooks")
-    startup = folder / "ipython" / "profile_default" / "startup"
-    startup.mkdir(parents=True)
-    (startup / "smaller.py").write_text(SMALLER)
-    return folder
+    return tmp_path_factory.mktemp("workspace")
 
 
 @pytest.mark.slow
-@every_notebook
+@pytest.mark.parametrize("file", NOTEBOOKS[:-1], ids=lambda file: file.stem)
 def test_a_notebook_runs_on_a_smaller_demo(dinov2, workspace, file):
-    ipython = {"IPYTHONDIR": str(workspace / "ipython")}
-    copy = workspace / "notebooks" / file.name
-    result = python(copy.with_name("execute.py"), "--scale", "demo", copy, env=ipython)
-    assert result.returncode == 0, result.stderr
-    assert_reads_well(copy, "demo")
+    assert_reads_well(copy := execute(file, workspace, "demo", SMALLER), "demo")
     assert str(workspace) not in copy.read_text()
-    if file is NOTEBOOKS[0]:
-        assert (workspace / "figures" / "accuracy-demo.pdf").is_file()
+    assert list(workspace.glob("figures/*-demo*.pdf"))
+
+
+@pytest.mark.slow
+def test_one_path_gives_that_folders_result_and_is_only_read(dinov2, tmp_path):
+    home, line = (
+        {"HOME": str(tmp_path), "HF_HUB_CACHE": str(dinov2.file.parents[3])},
+        r"PHOTOS = \"digits\"",
+    )
+    before = sorted(write_data(tmp_path / "photos", ["ant", "bee", "cat"], 4, 4).rglob("*"))
+    copy = execute(NOTEBOOKS[-1], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/photos'"), **home)
+    assert_reads_well(copy, "demo")
+    assert "<td>bee</td>" in copy.read_text()
+    assert sorted((tmp_path / "photos").rglob("*")) == before
+    copy = execute(NOTEBOOKS[-1], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/fotos'"), **home)
+    assert ["fotos" in error.evalue for error in errors(copy)] == [True] * 4
+    assert not [path for path in tmp_path.rglob("*") if path.name in ("fotos", "~")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "scale", "need_images"),
+    [
+        (1, "laptop", 0),
+        (2, "laptop", 0),
+        (3, "laptop", 0),
+        (4, "laptop", 2),
+        (5, "laptop", 0),
+        (6, "laptop", 0),
+        (7, "laptop", 4),
+        (1, "overnight", 3),
+    ],
+)
+def test_without_a_network_a_notebook_runs_to_its_end(tmp_path, number, scale, need_images):
+    copy = execute(NOTEBOOKS[number - 1], tmp_path, scale, OFFLINE, HF_HUB_CACHE=str(tmp_path))
+    assert [len(error.traceback) for error in errors(copy)] == [1] * need_images
+    assert all("has not been downloaded" in error.evalue for error in errors(copy))
+    assert need_images > 2 or " shipped" in copy.read_text()

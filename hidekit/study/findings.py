@@ -67,6 +67,11 @@ def judge(
     return verdicts(rows, ran, note if whose else "")
 
 
+def judge_gains(gains: pd.DataFrame, runs: Runs) -> Findings | None:
+    """`gains` has a row for each question, with a `difference` from `low` to `high`."""
+    return verdicts(((r.Index, "", r.difference, r.low, r.high) for r in gains.itertuples()), runs)
+
+
 def judge_tasks(differences: Mapping[str, Any], runs: Runs) -> Findings | None:
     """For each question, the mean of its differences (one a task), with Student's interval."""
     rows = []

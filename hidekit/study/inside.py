@@ -4,7 +4,7 @@ import pandas as pd
 import seaborn as sns
 
 from hidekit import figures, probes
-from hidekit.study.findings import judge_tasks, verdicts
+from hidekit.study.findings import judge_gains, judge_tasks
 from hidekit.study.grid import Grid, Shown, figure
 
 
@@ -106,12 +106,11 @@ def batch_dependence(study: Grid) -> Shown:
 
 @figure("leakage", probes.leakage)
 def leakage(study: Grid) -> Shown:
-    run = study.run(method="hide")
-    audit = probes.leakage(run, batch_size=24)
-    faults = audit["voting"].map({True: "voting"}).fillna("the mix-up")
-    single = audit[(audit["voting"] != audit["mix_up"]) & (audit["order"] != "alone")]
-    rows = [
-        (f"Does {faults[r.Index]} help in {r.order} batches?", "", r.difference, r.low, r.high)
-        for r in single.itertuples()
-    ]
-    return study.keep("leakage", figures.leakage_plot(audit, run), verdicts(rows, run))
+    BATCH_SIZE = 24  # That of the released code.
+
+    run = study.run(method="hide", **study.short)
+    audit = probes.leakage(run, batch_size=BATCH_SIZE)
+    single = audit.query("voting != mix_up and order != 'alone'")
+    fault = single["voting"].map({True: "voting", False: "the mix-up"})
+    gains = single.set_index("Does " + fault + " help in " + single["order"] + " batches?")
+    return study.keep("leakage", figures.leakage_plot(audit, run), judge_gains(gains, run))
