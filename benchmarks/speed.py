@@ -32,7 +32,11 @@ def step(config: Config, ours: bool) -> float:
     pixels = stack(task.images, config.image_size)[rows].to(bank.device)
     labels = task.labels[rows].to(bank.device)
     if ours:
-        model, batch, seconds = hidekit.HiDe(config, bank, {}), Batch(pixels, labels, rows, None), []
+        model, batch, seconds = (
+            hidekit.HiDe(config, bank, {}),
+            Batch(pixels, labels, rows, None),
+            [],
+        )
         model.minimise = lambda _, loss, optimiser, **__: seconds.append(
             timed(lambda: optimiser.step([loss(batch)]), 3)
         )

@@ -27,6 +27,10 @@ class Published(NamedTuple):
     megabytes: int | None = None
 
 
+class Needed(Absent):
+    """A download would bring it."""
+
+
 def forbidden() -> Any:
     """Within this, what is not on the machine is `Absent`."""
     return progress.setting(_allowed, False)
@@ -108,7 +112,7 @@ def from_hub(repo: str, name: str, megabytes: int | None = None) -> Path:
 
 def _announce(title: str, megabytes: int | None) -> None:
     if not _allowed.get():
-        raise Absent(f"{title} has not been downloaded.")
+        raise Needed(f"{title} has not been downloaded.")
     minutes = max(1, round((megabytes or 0) * 8 / 50 / 60))
     size = f": {megabytes} MB, about {minutes} min at 50 Mbit/s" if megabytes else ""
     progress.say(f"Downloading {title}{size}.")

@@ -27,6 +27,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the user's runs, data or scale, or writes into the checkout."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HIDEKIT_DATA", str(tmp_path / "downloads"))
+    monkeypatch.setattr("hidekit.downloads.RETRIES", 0)  # Each waits a second more.
     for name in ("HIDEKIT_RUNS", "HIDEKIT_SCALE"):
         monkeypatch.delenv(name, raising=False)
 
@@ -95,6 +96,7 @@ def loopback():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            server.asked.append((self.path, self.headers["User-Agent"]))
             if (content := server.files.get(self.path)) is None:
                 return self.send_error(404)
             self.send_response(200)
@@ -103,11 +105,8 @@ def loopback():
             self.wfile.write(content[: len(content) // 2] if server.cut_off else content)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.files, server.cut_off = (
-            f"http://127.0.0.1:{server.server_port}",
-            {},
-            False,
-        )
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.files, server.asked, server.cut_off = {}, [], False
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

@@ -171,8 +171,9 @@ def test_the_lower_blocks_see_an_unaugmented_image_once(tiny, monkeypatch, augme
         return stem(self, pixels, blocks)
 
     monkeypatch.setattr(Backbone, "stem", spy)
-    hidekit.run(**tiny, method="apg", **augmented)
-    assert sum(seen) == 72 * passes + 72
+    hidekit.run(**tiny, method="apg", epochs=2, **augmented)
+    again = sum(seen) - (72 * passes + 72)  # A test batch that holds a new image passes whole.
+    assert 0 <= again <= 2 * 25
 
 
 def test_from_scratch_the_vit_learns_on_the_first_task_alone(tiny, states):

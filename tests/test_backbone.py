@@ -8,9 +8,9 @@ import transformers
 from helpers import tiny_vit, write_backbone
 from safetensors.torch import load_file, save_file
 
-from hidekit import HidekitError, hardware
+from hidekit import HidekitError, hardware, progress
 from hidekit.backbone.loading import load_vit
-from hidekit.backbone.vit import Backbone, Trace
+from hidekit.backbone.vit import Backbone, Trace, tracing
 from hidekit.backbone.weights import find_weights
 
 UNSCALED = (0.0,) * 3, (1.0,) * 3
@@ -133,9 +133,10 @@ def test_traced_attention_is_what_the_fused_kernel_applies(monkeypatch):
     backbone, trace = Backbone(tiny_vit(), UNSCALED), Trace()
     untraced = backbone(pixels(), prefixes())
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
-    assert torch.equal(backbone(pixels(), prefixes(), trace=trace), untraced)
-    assert [w.shape[-1] for w in trace.attention] == [22, 22, 17]
-    for weights, (values, mixed) in zip(trace.attention, calls, strict=True):
+    with progress.setting(tracing, trace):
+        assert torch.equal(backbone(pixels(), prefixes()), untraced)
+    assert [w.shape[-1] for w in trace.attention.values()] == [22, 22, 17]
+    for weights, (values, mixed) in zip(trace.attention.values(), calls, strict=True):
         close((weights @ values)[:, :, : mixed.shape[2]], mixed)
 
 
@@ -183,7 +184,7 @@ def test_a_timm_name_loads_its_published_weights(tmp_path, monkeypatch):
     theirs, asked = timm.create_model("vit_tiny_patch16_224").eval(), []
     save_file(theirs.state_dict(), tmp_path / "published.safetensors")
 
-    def download(repo, filename):
+    def download(repo, filename, **_):
         asked.append(repo)
         return tmp_path / "published.safetensors"
 

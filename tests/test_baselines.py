@@ -236,13 +236,15 @@ def deep(tiny, tmp_path_factory):
 
 def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkeypatch):
     wanted = [{"method": method, "data": "cifar100"} for method in METHODS]
-    for line in hidekit.study.Study("paper").plan()["run"]:
-        wanted.append(dict(part.split("=") for part in line.split()[1:]))
+    study = hidekit.study.Study("paper")
+    cells = [cell for name in study._chosen(()) for cell in study._asked(name)]
     small = {key: tiny[key] for key in ("data", "image_size", "projection", "precision", "device")}
-    small |= {"backbone": deep, "tasks": 2, "epochs": 2, "align_steps": 5, "seed": 0}
+    small |= {"backbone": deep, "tasks": 2, "epochs": 1, "align_steps": 5, "train_per_class": 4}
     small |= {"first_task": None, "generator_block": 3, "knowledge_draws": 8, "scenario": "class"}
+    small |= {"test_per_class": 2, "knowledge_batch": 12}
     untrained = small | {"backbone": "scratch-small", "image_size": 14, "first_epochs": 1}
     recipes = [configure("paper", **settings) for settings in wanted]
+    recipes += [cell.config for cell in cells if cell.config.seed == 0]
     recipes = [
         replace(config, **untrained if "scratch" in config.backbone else small)
         for config in recipes

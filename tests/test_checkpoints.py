@@ -130,7 +130,7 @@ def test_by_name_with_the_exact_weights_in_the_record(tiny, loopback, monkeypatc
 def test_dino_comes_from_timms_hub_entry(tmp_path, monkeypatch):
     asked, file = [], tmp_path / "model.safetensors"
     file.touch()
-    monkeypatch.setattr(weights, "_download", lambda _, repo, __: asked.append(repo) or file)
+    monkeypatch.setattr(weights, "from_hub", lambda repo, *_: asked.append(repo) or file)
     assert weights.find_weights("dino-1k").description["architecture"].endswith("224.dino")
     assert asked == ["timm/vit_base_patch16_224.dino"]
 

@@ -55,8 +55,8 @@ def test_predict_labels_files_and_folders(hidekit, trained, tiny):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("run --scale labtop", "demo, laptop, paper"),
-        ("run --method hid", "hide, hide+, naive, l2p"),
+        ("run --scale labtop", "demo, laptop, overnight, paper"),
+        ("run --method hid", "hide, naive, hide+, l2p"),
         ("run --data cifar", "digits, cifar100"),
         ("run --backbone dino", "dinov2-small, sup-21k"),
         ("run --set epoch=2", "epochs, batch_size"),
@@ -76,7 +76,7 @@ def test_predict_labels_files_and_folders(hidekit, trained, tiny):
         ("reproduce table9", "table3, table4"),
         ("reproduce --venue nips", "neurips, iclr"),
         ("figures --scale paper", "hidekit reproduce --scale paper"),
-        ("lab --scale big", "demo, laptop, paper"),
+        ("lab --scale big", "demo, laptop, overnight, paper"),
     ],
 )
 def test_a_mistake_gets_one_line_with_the_choices(hidekit, arguments, message):

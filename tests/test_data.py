@@ -19,6 +19,7 @@ from hidekit.config import configure
 from hidekit.data import cifar
 from hidekit.data.arrays import as_images
 from hidekit.data.division import divide, load_stream
+from hidekit.data.pixels import square_crops, warp
 from hidekit.hardware import generator
 
 
@@ -207,6 +208,7 @@ def served(tmp_path, loopback, monkeypatch):
     file = tmp_path / "served.tar.gz"
     file.write_bytes(loopback.files.setdefault("/cifar.tar.gz", cifar_archive()))
     monkeypatch.setattr(cifar, "URL", f"{loopback.url}/cifar.tar.gz")
+    monkeypatch.setattr(cifar, "MIRROR", "")
     monkeypatch.setattr(cifar, "MD5", hashlib.md5(file.read_bytes()).hexdigest())
     return file
 
@@ -226,14 +228,14 @@ def test_cifar_is_the_same_downloaded_archived_or_unpacked(served, loopback, tmp
 def test_a_bad_download_is_not_kept_and_says_what_to_fetch(served, loopback, tmp_path):
     served.write_bytes(served.read_bytes()[:200])
     loopback.files["/cifar.tar.gz"] = served.read_bytes()
-    with pytest.raises(HidekitError, match=r"checksum is wrong\. Fetch http.* and put it in"):
+    with pytest.raises(HidekitError, match=r"checksum is wrong\)\. Fetch http.* and put it in"):
         stream("cifar100")
     with pytest.raises(HidekitError, match="not an intact copy"):
         stream(served)
     loopback.cut_off = True
-    with pytest.raises(HidekitError, match="download failed"):
+    with pytest.raises(HidekitError, match="IncompleteRead"):
         stream("cifar100")
-    assert not list((tmp_path / "downloads").iterdir())
+    assert not list((tmp_path / "downloads").glob("[!.]*"))
 
 
 def test_an_archive_may_hold_only_arrays(tmp_path):

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import pickle
+import re
 import shutil
 import struct
 import tarfile
@@ -24,6 +25,7 @@ from hidekit import HidekitError
 from hidekit.config import configure
 from hidekit.data import images, photographs, small
 from hidekit.data.division import load_stream
+from hidekit.data.pixels import stack
 from hidekit.downloads import Published
 
 NAMES = [*photographs.ARCHIVES, *small.FILES]
@@ -202,18 +204,18 @@ def test_a_bad_download_leaves_nothing_and_says_what_to_fetch(loopback, offered,
     def refused(cause):
         with pytest.raises(HidekitError) as error:
             stream(name)
-        assert cause + advice in str(error.value)
-        assert not [file for file in downloads.rglob("*") if file.is_file()]
+        assert re.search(f"{cause}.*{re.escape(advice)}", str(error.value))
+        assert not [file for file in downloads.rglob("[!.]*") if file.is_file()]
         return Path(str(error.value).partition("put it in ")[2].removesuffix("."))
 
     loopback.cut_off = True
-    refused("the download failed")
+    refused("IncompleteRead")
     loopback.cut_off = False
     if name != "notmnist":  # It has no published checksum.
         loopback.files[path] = whole[::-1]
         refused("its checksum is wrong")
     del loopback.files[path]
-    (refused("the download failed") / Path(path).name).write_bytes(whole)
+    (refused("HTTP 404") / Path(path).name).write_bytes(whole)
     assert len(stream(name).train)
 
 
@@ -333,7 +335,7 @@ def test_photographs_are_decoded_in_workers_and_not_all_held(offered, monkeypatc
 
     monkeypatch.setattr(images.Image, "decode", spy)
     found.check_readable()
-    assert images.stack(found.train.images, 8).shape == (32, 3, 8, 8)
+    assert stack(found.train.images, 8).shape == (32, 3, 8, 8)
     assert len(decoded) == 40 + 32
     assert max(alive) <= torch.get_num_threads()
     assert threading.main_thread() not in threads

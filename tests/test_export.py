@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import warnings
+from dataclasses import asdict
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -15,6 +16,7 @@ from helpers import METHODS
 from PIL import Image
 
 from hidekit import HidekitError, downloads, figures, probes
+from hidekit.config import configure
 from hidekit.figures.style import VENUES
 from hidekit.study import Study
 
@@ -151,11 +153,7 @@ def test_every_table_compiles_and_fits_the_column(tmp_path, venue):
 
 
 def test_methods_stay_legible_and_unlike_in_a_narrow_column(trained):
-    records = [
-        trained.record | {"config": trained.record["config"] | {"method": m}}
-        for m in METHODS
-        if m != "naive"
-    ]
+    records = [trained.record | {"config": asdict(configure(method=m))} for m in METHODS]
     plot = figures.methods_plot(records)
     assert len({bar.get_facecolor() for bar in plot.axes[0].patches}) == len(records)
     plot.fit(3.25)

@@ -62,7 +62,7 @@ def server(tmp_path):
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
-        yield browser.new_page(viewport={"width": 1400, "height": 4800})
+        yield browser.new_page(viewport={"width": 1400, "height": 5600})
         browser.close()
 
 
@@ -82,7 +82,7 @@ def test_the_widgets_in_jupyterlab(tiny, tmp_path, server, page):
 
     address, token = server
     page.goto(f"{address}?token={token}")
-    expect(page.get_by_text("05-lab.ipynb")).to_be_visible()
+    expect(page.get_by_text("03-ablations.ipynb")).to_be_visible()
     page.get_by_text("test.ipynb").dblclick()
     expect(page.get_by_text("| Idle")).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
@@ -98,7 +98,7 @@ def test_the_widgets_in_jupyterlab(tiny, tmp_path, server, page):
         expect(faa).to_have_text(f"{(run if change % 2 else without_tap).faa:.2f}")
     expect(panel).to_contain_text("head='trained'")
     panel.get_by_role("button", name="Export").click()
-    expect(panel).to_contain_text("Wrote figures/ablation-1.pdf")
+    expect(panel).to_contain_text(f"Wrote {tmp_path}/figures/ablation-1.pdf")
     assert (tmp_path / "figures" / "ablation-1.pdf").read_bytes().startswith(b"%PDF")
     tap.click()
     panel.get_by_label("CR", exact=True).click()
@@ -117,21 +117,38 @@ def test_the_widgets_in_jupyterlab(tiny, tmp_path, server, page):
     expect(inspector).to_contain_text(f"Image {mistakes[0]} is")
     inspector.get_by_role("button", name="Next").click()
     expect(inspector).to_contain_text(f"Image {mistakes[1]} is")
+    inspector.get_by_role("checkbox").click()
+    inspector.locator(".widget-readout").fill("31")
+    page.keyboard.press("Enter")
+    expect(inspector).to_contain_text("Image 31 is")
 
     old = page.locator(".hidekit-old-prompts")
     old.get_by_label("Block").select_option(label="2")
     expect(old).to_contain_text("block=2")
 
     comparison = page.locator(".hidekit-comparison")
-    comparison.get_by_label("Methods").select_option(label="CODA-Prompt")
+    comparison.get_by_label("HiDe-Prompt").click()
     expect(comparison).to_contain_text(f"with vit, at {run.vary(method='coda').faa:.2f}")
 
     for index in range(1, 6):
         cell = page.locator(".jp-Cell").nth(index)
-        expect(cell.locator(".jp-OutputArea-child")).to_have_count(1)
-        expect(cell.locator("img")).to_have_count(1)
-        expect(cell.locator("img")).to_have_js_property("naturalWidth", 1100)
+        expect(cell.locator("img:visible")).to_have_count(1)
+        expect(cell.locator("img.widget-image")).to_have_js_property("naturalWidth", 1100)
     count.locator(".cm-content").click()
     page.keyboard.press("Control+Enter")
     expect(count.locator(".jp-InputPrompt")).to_have_text("[8]:")
     expect(count.locator(".jp-OutputArea-output")).to_have_text("figures: 0 0")
+    page.screenshot(path=tmp_path / "live.png")
+
+    page.keyboard.press("Control+s")
+    expect(page.get_by_text("Saving completed")).to_be_visible()
+    page.get_by_role("menuitem", name="Kernel", exact=True).click()
+    page.get_by_text("Shut Down Kernel", exact=True).click()
+    expect(page.get_by_text("No Kernel").first).to_be_visible()
+    page.goto(f"{address}lab/tree/notebooks/test.ipynb?reset")
+    expect(page.get_by_text("Error displaying widget")).to_have_count(5)
+    expect(page.locator(".jp-OutputArea img:visible")).to_have_count(5)
+    shown = page.locator(".jp-Notebook").inner_text()
+    assert "Error displaying" not in shown
+    assert "Image 31 is" in shown
+    page.screenshot(path=tmp_path / "reopened.png")

@@ -5,13 +5,14 @@ import shutil
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import LEARNERS, write_class
 from typer.testing import CliRunner
 
 import hidekit
 from hidekit import HidekitError, cli
 from hidekit.runs import store
-from hidekit.runs.engine import Job
+from hidekit.runs.engine import LOCKS
 
 
 def command(*arguments):
@@ -79,7 +80,7 @@ def test_runs_are_listed_with_their_state_and_survive_dropping_the_caches(tiny, 
     for run in (stopped, running):
         (run.folder / store.RECORD).unlink()
     (cut.folder / store.MODEL).write_bytes(b"cut")
-    with Job(running.config, tmp_path / "runs").lock():
+    with FileLock(tmp_path / "runs" / LOCKS / running.folder.name.split("-")[1]):
         listed = {row["run"]: row for row in json.loads(command("runs", "--json").stdout)}
     states = [listed[run.folder.name]["state"] for run in (done, stopped, running, cut)]
     assert states == ["finished", "stopped", "running", "unreadable"]

@@ -10,8 +10,7 @@ from helpers import ROOT, write_class
 from typer.testing import CliRunner
 
 import hidekit
-from hidekit import cli
-from hidekit.config import SCALES
+from hidekit import cli, presets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [page for page in PAGES if re.search("```(python|sh)", page.read_text())]
@@ -20,9 +19,11 @@ TOO_LONG = {"lab", "figures", "reproduce", "paper"}  # These are only parsed.
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tiny, trained, tmp_path, monkeypatch):
+    small = {key: value for key, value in tiny.items() if key != "scale"}
     for scale in ("demo", "laptop"):
-        monkeypatch.setitem(SCALES, scale, SCALES["demo"] | tiny)
-    monkeypatch.setattr(hidekit.presets, "_ANY_PATCH_SIZE", tiny["image_size"])
+        monkeypatch.setitem(presets.SCALES, scale, presets.SCALES["demo"] | small)
+    monkeypatch.setitem(presets.INPUTS, "scale=demo|laptop", {"image_size": tiny["image_size"]})
+    monkeypatch.setitem(hidekit.HiDe.recipes, "small scale=demo", {"align_steps": 40})
     shutil.copytree(trained.folder, tmp_path / "runs" / trained.folder.name)
     shutil.copytree(tiny["data"], tmp_path / "photos")
     write_class(tmp_path / "more-photos" / "new", pattern=30, count=10)

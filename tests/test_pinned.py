@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 
 import numpy as np
 import pytest
@@ -23,10 +24,20 @@ TOLERANCE = float(os.environ.get("HIDEKIT_TEST_TOLERANCE", 5e-3))
 def test_a_runs_name_record_and_logits_are_those_of_the_first_release(case, tmp_path, monkeypatch):
     monkeypatch.chdir(STORED)
     settings, record, logits = PINNED[case].values()
-    run = hidekit.run(**SETTINGS | settings, out=tmp_path)
+    run = hidekit.run(**SETTINGS | settings, prompt_scale=1, out=tmp_path)
     assert run.folder.name == record["id"]
     assert {key: run.record[key] for key in record} == record
     for key, value in (SETTINGS | settings).items():
         assert key == "backbone" or run.record["config"][key] == getattr(run.config, key) == value
     ours = run.logits(PICTURES, task=2 if case == "hide-task" else None).nan_to_num(neginf=-99)
     torch.testing.assert_close(ours, torch.tensor(logits), atol=TOLERANCE, rtol=TOLERANCE)
+
+
+@pytest.mark.filterwarnings("ignore:The code of Nearest may have changed")
+@pytest.mark.parametrize("folder", ["format-1/own-run", "format-2/run"])
+def test_a_stored_run_predicts_as_it_did(folder, monkeypatch):
+    monkeypatch.chdir(STORED / "format-1")  # Its backbone is there.
+    runpy.run_path(STORED / "own_method.py", run_name="__main__")
+    expected = torch.tensor(json.loads((STORED / folder / "logits.json").read_text()))
+    logits = hidekit.load(STORED / folder).logits(PICTURES)
+    torch.testing.assert_close(logits, expected, atol=TOLERANCE, rtol=TOLERANCE)

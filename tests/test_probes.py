@@ -161,8 +161,8 @@ def test_embeddings_of_a_run_follow_the_prompt(trained):
     assert plain == routed == [trained.classes[2]] * 12 + [trained.classes[3]] * 12
     with pytest.raises(HidekitError, match="choose from: 1 to 3"):
         probes.embeddings(trained, 0)
-    with pytest.raises(HidekitError, match="ncm has none"):
-        probes.embeddings(trained.vary(method="ncm"))
+    with pytest.raises(HidekitError, match="choose from: none, own, routed"):
+        probes.embeddings(trained.vary(method="ncm"), prompt=2)
 
 
 def test_attention_on_a_worked_example():
@@ -174,14 +174,14 @@ def test_attention_on_a_worked_example():
 
 def test_probing_leaves_logits_unchanged(trained):
     run, test = hidekit.load(trained.folder), trained._stream.test
-    before = run._model.bank.backbone(hidekit.data.images.stack(test.images, 16))
+    before = run._model.bank.backbone(hidekit.data.pixels.stack(test.images, 16))
     logits = run.logits(run.config.data)
     mass = probes.prompt_attention(run)
     probes.inspect_image(run, 0)
     assert len(mass) == 3 * 2 * 2
     assert mass["mass"].between(0, 1, inclusive="neither").all()
     assert mass["uniform"][0] == 5 / 22
-    assert torch.equal(run._model.bank.backbone(hidekit.data.images.stack(test.images, 16)), before)
+    assert torch.equal(run._model.bank.backbone(hidekit.data.pixels.stack(test.images, 16)), before)
     assert torch.equal(run.logits(run.config.data), logits)
 
 

@@ -57,7 +57,7 @@ def test_every_method_learns_domains_and_names_classes_alone(by_domain, method):
 def test_a_classs_probability_is_the_sum_over_domains(by_domain):
     run = hidekit.run(**by_domain)
     test = run._stream.test
-    pairs = run._model.predict(test.images).logits.softmax(1)
+    pairs = run._model.prediction(test.images).logits.softmax(1)
     found = run.logits([image.decode() for image in test.images]).softmax(1)
     torch.testing.assert_close(found, pairs[:, :3] + pairs[:, 3:], atol=1e-4, rtol=0)
 

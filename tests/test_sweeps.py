@@ -15,7 +15,6 @@ from test_own_method import define
 import hidekit
 from hidekit import HidekitError
 from hidekit.config import configure
-from hidekit.methods import sprompt
 from hidekit.runs import store, workers
 from hidekit.study import Study
 
@@ -32,8 +31,8 @@ def two_gpus(monkeypatch):
 
 
 def test_a_grid_gives_a_row_for_each_run_and_trains_each_prompt_once(tiny, trained, monkeypatch):
-    learned, learn = [], sprompt.learn_task
-    monkeypatch.setattr(sprompt, "learn_task", lambda *given: learned.append(1) or learn(*given))
+    learned, learn = [], hidekit.HiDe.wtp
+    monkeypatch.setattr(hidekit.HiDe, "wtp", lambda *given: learned.append(1) or learn(*given))
     grid = {"head": ["tap", "trained"], "seed": range(2)}
     table = hidekit.sweep(**tiny, **grid)
     assert table[["head", "seed"]].to_numpy().tolist() == [
@@ -47,14 +46,14 @@ def test_a_grid_gives_a_row_for_each_run_and_trains_each_prompt_once(tiny, train
 
 
 def test_one_failure_does_not_stop_the_rest(tiny, monkeypatch):
-    monkeypatch.setattr(sprompt, "learn_task", lambda *_: 1 / 0)
+    monkeypatch.setattr(hidekit.HiDe, "wtp", lambda *_: 1 / 0)
     grid = {"method": ["sprompt", "hide", "ncm"], "tasks": [7, 3], "head": "tap"}
     table = hidekit.sweep(**tiny | grid).set_index(["method", "tasks"])
     assert "keeps no class statistics" in table["error"]["sprompt", 3]
     assert "7 tasks need at least 7 classes" in table["error"]["ncm", 7]
     assert table["error"]["hide", 3] == "ZeroDivisionError: division by zero"
     assert table["faa"].notna().tolist() == [False] * 5 + [True]
-    with pytest.raises(HidekitError, match="1 of 3 runs failed: ZeroDivisionError"):
+    with pytest.raises(HidekitError, match="1 of 4 runs failed: ZeroDivisionError"):
         Study(**tiny).reproduce("baselines")
     assert len(Study(**tiny).plan("baselines")) == 1
 

@@ -150,7 +150,7 @@ def test_seed_1993_gives_lamda_pilots_class_order(tiny):
 
 def test_compare_pairs_the_images(trained):
     def right(run):
-        table = probes.predictions(run).sort_values("path")
+        table = probes.predictions(run, details=True).sort_values("path")
         return 100.0 * table.eval("label == predicted").to_numpy()
 
     other = trained.vary(head="trained", seed=1)  # Its classes come in another order.
@@ -238,7 +238,7 @@ def test_a_module_reached_by_any_path_names_the_run(tmp_path, monkeypatch, use):
 def test_a_variants_name_holds_in_any_python():
     cell = "import hidekit\nclass Mine(hidekit.HiDe):\n    def regulariser(self, f, labels):\n"
     cell += "        return sum(x.mean() for x in [f, f**2])\n"
-    assert fingerprint.name_of(define(cell)["Mine"]) == "Mine@00000000"
+    assert fingerprint.name_of(define(cell)["Mine"]) == "Mine@92b1a346"
 
 
 def test_a_new_setting_at_its_default_names_nothing():

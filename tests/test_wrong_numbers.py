@@ -55,7 +55,7 @@ def test_an_edited_backbone_configuration_is_refused(mine, edit):
     run, file = hidekit.run(**mine), mine["backbone"] / "config.json"
     old = json.loads(file.read_text())
     file.write_text(json.dumps(old | {key: old.get(key, {}) | new for key, new in edit.items()}))
-    with pytest.raises(HidekitError, match="configuration of .* are not those of this run"):
+    with pytest.raises(HidekitError, match=r"configuration of .* are not those of this run"):
         hidekit.load(run.folder).predict(mine["data"])
     assert hidekit.run(**mine).folder != run.folder
 
@@ -74,17 +74,17 @@ def test_an_image_replaced_during_a_run_never_reaches_the_bank(mine, trained):
     ):
         hidekit.run(**mine)
     file.write_bytes(clean)
-    assert probes.predictions(hidekit.run(**mine))["confidence"].equals(
-        probes.predictions(trained.vary(method="ncm"))["confidence"]
+    assert probes.predictions(hidekit.run(**mine), True)["confidence"].equals(
+        probes.predictions(trained.vary(method="ncm"), True)["confidence"]
     )
 
 
 def test_altered_bytes_are_recomputed_in_a_bank_and_reported_in_a_model(mine, tmp_path):
     run = hidekit.run(**mine)
-    expected = probes.predictions(run)
+    expected = probes.predictions(run, details=True)
     for file in tmp_path.glob("runs/.bank/*/*/*.safetensors"):
         zero_the_middle(file)
-    assert probes.predictions(hidekit.load(run.folder)).equals(expected)
+    assert probes.predictions(hidekit.load(run.folder), details=True).equals(expected)
     zero_the_middle(run.folder / store.MODEL)
     with pytest.raises(HidekitError, match="damaged"):
         hidekit.load(run.folder).predict(mine["data"])

@@ -124,7 +124,9 @@ def _embed_fonts(svg: bytes, figure: Figure) -> bytes:
         for t in figure.findobj(Text)
         for f in t.get_fontfamily()
     }
-    for file in sorted({findfont(FontProperties([f], style=s, weight=w)) for f, s, w in looks}):
+    for file in sorted(
+        {findfont(FontProperties(family=[f], style=s, weight=w)) for f, s, w in looks}
+    ):
         face = getattr(file, "face_index", 0)  # Of a collection, as CJK fonts often are.
         font, content = TTFont(file, recalcTimestamp=False, fontNumber=face), io.BytesIO()
         subsetter = subset.Subsetter(subset.Options(hinting=False, drop_tables=["FFTM", "MATH"]))

@@ -29,21 +29,28 @@ class Inspection:
     attention: dict[str, np.ndarray]  # The class token's map, without and with the routed prompt
 
 
-def predictions(run: Run) -> pd.DataFrame:
-    """Each test image's `label`, `task`, `predicted` label and `routed` task, and so on."""
+def predictions(run: Run, details: bool = False) -> pd.DataFrame:
+    """Each test image's `label`, `task`, `predicted` label and `routed` task.
+
+    The `details` are its `confidence` and its `path`.
+    """
     model, test = view(run)
     prediction = predict(model, test.images, test.tasks)
     names = np.array(run._stream.classes, dtype=object)
-    return pd.DataFrame(
-        {
-            "label": names[test.labels.numpy()],
-            "task": test.tasks.numpy() + 1,
-            "predicted": names[prediction.logits.argmax(1).numpy()],
-            "routed": prediction.tasks.numpy() + 1,
-            "confidence": prediction.logits.softmax(1).amax(1).numpy(),
-            "path": [image.name for image in test.images],
-        }
-    ).rename_axis("image")
+    return (
+        pd.DataFrame(
+            {
+                "label": names[test.labels.numpy()],
+                "task": test.tasks.numpy() + 1,
+                "predicted": names[prediction.logits.argmax(1).numpy()],
+                "routed": prediction.tasks.numpy() + 1,
+                "confidence": prediction.logits.softmax(1).amax(1).numpy(),
+                "path": [image.name for image in test.images],
+            }
+        )
+        .rename_axis("image")
+        .iloc[:, : None if details else 4]
+    )
 
 
 @torch.no_grad()
@@ -86,7 +93,7 @@ def inspect_image(run: Run, image: int, *, block: int | None = None, top: int = 
 
 def mistakes(run: Run, most: int = 12) -> pd.DataFrame:
     """The most confident wrong `predictions`, each with its `pixels` [96, 96, 3]."""
-    wrong = predictions(run).query("label != predicted").nlargest(most, "confidence")
+    wrong = predictions(run, details=True).query("label != predicted").nlargest(most, "confidence")
     images = [run._stream.test.images[row].pixels(96) for row in wrong.index]
     return wrong.assign(
         pixels=pd.Series([i.permute(1, 2, 0).numpy() for i in images], wrong.index, object)

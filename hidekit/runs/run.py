@@ -20,6 +20,7 @@ from hidekit.data.arrays import as_images
 from hidekit.data.division import load_stream
 from hidekit.data.files import counted
 from hidekit.data.stream import Stream
+from hidekit.downloads import Needed
 from hidekit.errors import Absent, HidekitError, listing
 from hidekit.files import runs_folder
 from hidekit.methods import fingerprint
@@ -291,7 +292,7 @@ def _asked(inherited: dict[str, Any], settings: dict[str, Any], out: str | Path 
 
 def start(config: Config, out: Path) -> Run:
     shelf = Shelf(out)
-    job = shelf.job(config)
+    job = shelf.job(config, Needed)
     if not (job and job.finished):
         if (seconds := shelf.seconds(config)) >= _WORTH_SAYING:
             what = f"{method_title(config)} on {title(config.data)} at {config.scale} scale"

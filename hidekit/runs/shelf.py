@@ -37,12 +37,12 @@ class Shelf:
         """The newest first."""
         return sorted(store.records_in(self.out), key=lambda run: -run[0].stat().st_mtime)
 
-    def job(self, config: Config) -> Job | None:
+    def job(self, config: Config, absent: type[Absent] = Absent) -> Job | None:
         """None if its data or weights are not on this machine."""
         try:
             with downloads.forbidden():
                 return Job(config, self.out, self._read)
-        except Absent:
+        except absent:
             return None
 
     def find(self, config: Config) -> Found | None:
