@@ -134,7 +134,7 @@ def with_protocol(settings: Values) -> Values:
     return rest | {"first_task": base or None, "tasks": later + bool(base)}
 
 
-def warn_of_unread(keys: Iterable[str], methods: Iterable[str]) -> None:
+def warn_of_unread(keys: Iterable[str], methods: Iterable[str], depth: int = 3) -> None:
     """Name each of the settings that none of `methods` reads, and the methods that do."""
     names = list(dict.fromkeys(methods))
     for key in keys:
@@ -142,7 +142,7 @@ def warn_of_unread(keys: Iterable[str], methods: Iterable[str]) -> None:
             readers = [name for name, method in METHODS.items() if not _unread(method, key)]
             warnings.warn(
                 f"{key} has no effect on {listing(names)}; it is read by {listing(readers, 20)}.",
-                stacklevel=3,
+                stacklevel=depth,
             )
 
 

@@ -26,7 +26,8 @@ COUNT = """import gc
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-gc.collect()
+while gc.collect():  # Freeing one cycle can leave another.
+    pass
 alive = sum(Figure in type(thing).__mro__ for thing in gc.get_objects())
 print("figures:", len(plt.get_fignums()), alive)"""
 

@@ -170,12 +170,7 @@ class Backbone(nn.Module):
         return x
 
     def _block(
-        self,
-        index: int,
-        x: Tensor,
-        rows: Tensor | None,
-        edit: Edit | None,
-        trace: Trace | None,
+        self, index: int, x: Tensor, rows: Tensor | None, edit: Edit | None, trace: Trace | None
     ) -> Tensor:
         block: Any = self.vit.blocks[index]
         if not _is_standard(block):

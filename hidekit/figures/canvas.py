@@ -17,7 +17,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import AutoLocator, MaxNLocator
 
 from hidekit.figures.style import literal_style, width
 from hidekit.records import Record, Runs, as_records, describe
@@ -119,9 +119,9 @@ def _tidy(ax: Axes) -> None:
     """Whole ticks where things are counted, and long names on several lines."""
     for axis in (ax.xaxis, ax.yaxis):
         if axis.get_units() is not None and len(ticks := axis.get_ticklocs()):
-            names = [label.get_text() for label in axis.get_ticklabels()]
+            names = axis.get_major_formatter().format_ticks(list(ticks))
             axis.set_ticks(ticks, [textwrap.fill(name, 26) for name in names])
-        elif type(axis.get_major_locator()).__name__ == "AutoLocator":
+        elif axis is ax.xaxis and type(axis.get_major_locator()) is AutoLocator:
             axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     for label in (ax.xaxis.label, ax.yaxis.label, ax.title):  # Its user may yet write a formula.
         label.set_parse_math("$" not in label.get_text())

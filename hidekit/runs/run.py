@@ -286,7 +286,7 @@ def run(scale: str | None = None, *, out: str | Path | None = None, **settings: 
 
 def _asked(inherited: dict[str, Any], settings: dict[str, Any], out: str | Path | None) -> Run:
     config = configure(**inherited | with_protocol(settings))
-    warn_of_unread(settings, [config.method])
+    warn_of_unread(settings, [config.method], depth=4)
     return start(config, runs_folder(out))
 
 

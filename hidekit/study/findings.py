@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import t as student
 
 from hidekit.comparing import compare
-from hidekit.errors import check_choice
+from hidekit.errors import listing
 from hidekit.figures import text
 from hidekit.records import Runs, as_records, describe, title
 from hidekit.study.tables import protocols, theirs
@@ -55,7 +55,6 @@ def judge(
     for _, here in ran.groupby(keys, sort=False):
         where = "".join(f"{title(here[key].iloc[0])}: " for key in varied)
         for question, (better, worse, *named) in claims.items():
-            check_choice("variant", better, results["variant"].unique())
             a, b = (here[here["variant"] == name] for name in (better, worse))
             if len(a) and len(b):
                 values = theirs(here, paper, metric := named[0] if named else "faa").iloc[:, :1]
@@ -64,7 +63,9 @@ def judge(
                 ours = compare(a, b, metric)[["difference", "low", "high"]]
                 rows.append((where + question, "".join(f"{v:+.1f}" for v in gap), *ours))
     note = "".join(f"{name}. " for name in whose if "(" in name) + protocols(ran, paper)
-    return verdicts(rows, ran, note if whose else "")
+    lacking = {name for claim in claims.values() for name in claim[:2]} - {*results["variant"]}
+    unknown = f" There is no variant {listing(sorted(lacking))}." if lacking else ""
+    return verdicts(rows, ran, note * bool(whose) + unknown)
 
 
 def judge_gains(gains: pd.DataFrame, runs: Runs) -> Findings | None:
