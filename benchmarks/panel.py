@@ -1,7 +1,6 @@
 """Time the ablation panel over a complete bank, from a control's change to the kernel's answer."""
 
 import argparse
-from itertools import product
 from statistics import median
 from time import perf_counter
 
@@ -10,9 +9,11 @@ from hidekit.widgets import AblationPanel
 
 STEPS = (
     "Opening the panel",
-    "New readout: final accuracy",
-    "New readout: whole curve",
-    "Seen before",
+    "Its fitting ahead, while it is left alone",
+    "A new readout's final accuracy",
+    "Its whole curve",
+    "A setting seen before",
+    "A whole curve, if asked for the moment that the panel opens",
 )
 
 
@@ -34,15 +35,25 @@ def main(scale: str) -> None:
     toggles += [{"head": head} for head in ("trained", "per-task", "lda")]
     toggles += [{"statistics": kind} for kind in ("variance", "centroids")]
     rows: dict[str, list[float]] = {name: [] for name in STEPS}
-    for toggle, _ in product(toggles, range(2)):
+    for toggle in toggles:
+        hurried = AblationPanel(hidekit.load(run.folder))
+        at_once = change(hurried, **toggle)[1]
+        hurried._pending = []  # It stops working ahead.
+        hurried._worker.shutdown()
         # Each toggle gets a new panel on a newly opened run, so that no earlier one helps it.
         started, opened = perf_counter(), hidekit.load(run.folder)
         panel = AblationPanel(opened)
         opening = perf_counter() - started
+        panel._worker.submit(lambda: None).result()
+        ahead = perf_counter() - started - opening
         first, whole = change(panel, **toggle)
         change(panel, **{name: getattr(run.config, name) for name in toggle})
         again = change(panel, **toggle)[1]
-        for name, seconds in zip(STEPS, (opening, first, whole, again), strict=True):
+        panel._pending = []
+        panel._worker.shutdown()
+        for name, seconds in zip(
+            STEPS, (opening, ahead, first, whole, again, at_once), strict=True
+        ):
             rows[name].append(seconds)
         assert "backbone" not in vars(opened._model.bank), "the backbone was loaded"
         print(f"{toggle}: {first:.2f} s, then {whole:.2f} s", flush=True)

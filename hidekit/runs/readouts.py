@@ -49,12 +49,23 @@ class Readouts:
 
         return self._once(("record", config.key()), build) | {"config": asdict(config)}
 
+    def prepare(self, config: Config) -> None:
+        """Fit its router and head for every stage, unless that needs the backbone."""
+        model, train = self._model, self._stream.train
+        own = ((train.select(train.tasks == t).images, p) for t, p in enumerate(model.prompts))
+        if not any(model.bank.missing(*pair) for pair in [*own, (train.images, None)]):
+            for index in self.stages:
+                self._fitted(config, index)
+
     def _score(self, config: Config, index: int) -> Record:
+        return score(self._fitted(config, index), self._stream.seen(index, config.interim_share))
+
+    def _fitted(self, config: Config, index: int) -> HiDe:
         method = self._method(config, self.statistics(config), index)
         for part, other in _OTHER.items():
             key = part, replace(config, **other).key(), index
             method.scorers[part] = self._once(key, lambda part=part: method.fitted(part))  # type: ignore[misc]
-        return score(method, self._stream.seen(index, config.interim_share))
+        return method
 
     def statistics(self, config: Config) -> State:
         def build() -> State:

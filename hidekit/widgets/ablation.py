@@ -20,6 +20,7 @@ from hidekit.widgets.base import Choices, View, button, drawn, menu, row, run_co
 from hidekit.widgets.training import TrainingPanel
 
 _SWITCHES = {"tii": ("router", "keys"), "tap": ("head", "trained")}  # Its menu, and "off" there.
+_CHEAP = 1000  # Steps of TII or TAP.
 _PARTS = ("ensemble", "cr_weight", "router", "head")
 _ROUTERS = {"learned keys": "keys", "TII": "tii", "closed form": "lda", "true task": "true"}
 _HEADS = {"as trained": "trained", "per task": "per-task", "TAP": "tap", "closed form": "lda"}
@@ -154,6 +155,13 @@ class AblationPanel(TrainingPanel):
             code += f"\nshown.plot({run_code(reference, self._out)})"
             note = f"{whose}In brackets: the change from {_difference(reference, config)} (pinned)."
             yield drawn(_summary(record, pinned, note), code, lambda: overview(record, pinned))
+
+    def _prepare(self, choices: Choices) -> None:
+        """Only TII and TAP are slow to fit. A `paper` run's would hold the device for minutes."""
+        config = self._config(choices)
+        if config.align_steps <= _CHEAP and (readouts := self._find(config)):
+            for kind in dict.fromkeys([config.statistics, *self.controls["statistics"].options]):
+                readouts.prepare(self._config(choices | {"statistics": kind}))
 
     def _display(self, view: View) -> None:
         super()._display(view)

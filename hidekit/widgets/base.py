@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -145,6 +145,7 @@ class Panel(ui.VBox):
         self._view = View("", "")
         self._seen: OrderedDict[str, View] = OrderedDict()
         self._worker = ThreadPoolExecutor(1)
+        self._pending: list[Future[None]] = []  # The last work that was asked for.
         self._wanted: Choices = {}
         self._quiet = False
         self._stills: list[Any] = []
@@ -162,7 +163,7 @@ class Panel(ui.VBox):
 
     def wait(self) -> None:
         """Return once the view has caught up with the controls."""
-        self._worker.submit(lambda: None).result()
+        wait(self._pending)
 
     def export(self, path: str | Path | None = None) -> list[Path]:
         """Write the current view to `path`, or under an unused name in `figures/`."""
@@ -191,9 +192,27 @@ class Panel(ui.VBox):
             choices = self._wanted = self._choices()
             self._display(View("", "", self._view.png))
         self._later(lambda: self._redraw(choices))
+        if in_background():
+            self._worker.submit(self._when_idle, choices)
 
     def _later(self, work: Callable[[], None]) -> None:
-        self._worker.submit(work) if in_background() else work()
+        if in_background():
+            self._pending = [self._worker.submit(work)]
+        else:
+            work()
+
+    def _prepare(self, choices: Choices) -> None:
+        """Work ahead while the controls are left alone."""
+
+    def _when_idle(self, choices: Choices) -> None:
+        def listen(*_: object) -> None:
+            if self._pending is not pending:
+                raise Cancelled
+
+        pending = self._pending
+        with suppress(Exception), progress.listening(listen), progress.job(0):
+            if self._wanted is choices and all(work.done() for work in pending):
+                self._prepare(choices)
 
     def _redraw(self, choices: Choices) -> None:
         def listen(stage: str, done: float) -> None:
