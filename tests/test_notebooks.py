@@ -1,10 +1,13 @@
+import os
 import runpy
+from unittest.mock import patch
 
 import nbformat
 import pytest
-from helpers import ROOT, python, write_data
+from helpers import ROOT, write_data
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+SCRIPT = runpy.run_path(ROOT / "notebooks" / "execute.py")
 every_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 SMALLER = """
 from hidekit import HiDe, presets
@@ -43,23 +46,24 @@ def assert_reads_well(file, scale):
     assert [output.text for output in outputs(file) if output.get("name") == "stderr"] == []
 
 
-def execute(file, folder, scale, startup, edit=("", ""), **env):
-    (folder / "notebooks").mkdir(exist_ok=True)
-    (copy := folder / "notebooks" / file.name).write_text(file.read_text().replace(*edit))
-    (profile := folder / "ipython" / "profile_default" / "startup").mkdir(
-        parents=True, exist_ok=True
-    )
+def execute(files, folder, scale, startup, edit=("", ""), **env):
+    """The notebooks one after another, in one kernel."""
+    first, *rest = (nbformat.reads(file.read_text().replace(*edit), 4) for file in files)
+    first.cells += [cell for notebook in rest for cell in notebook.cells]
+    for number, cell in enumerate(first.cells):
+        cell.id = f"cell-{number}"
+    (profile := folder / "ipython/profile_default/startup").mkdir(parents=True, exist_ok=True)
     (profile / "test.py").write_text(startup)
-    env |= {"IPYTHONDIR": str(folder / "ipython")}
-    result = python(file.with_name("execute.py"), "--scale", scale, copy, env=env)
-    assert result.returncode == 0, result.stderr
+    (folder / "notebooks").mkdir(exist_ok=True)
+    nbformat.write(first, copy := folder / "notebooks" / files[0].name)
+    with patch.dict(os.environ, env, IPYTHONDIR=str(folder / "ipython"), HIDEKIT_SCALE=scale):
+        SCRIPT["execute"](copy)
     return copy
 
 
 @every_notebook
 def test_a_committed_notebook_has_the_studys_definitions_and_was_executed(file):
-    outdated = runpy.run_path(file.with_name("execute.py"))["outdated"]
-    assert not [cell.metadata for cell in nbformat.read(file, 4).cells if outdated(cell)]
+    assert not [cell.metadata for cell in nbformat.read(file, 4).cells if SCRIPT["outdated"](cell)]
     assert_reads_well(file, "laptop")
 
 
@@ -71,7 +75,7 @@ def workspace(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("file", NOTEBOOKS[:-1], ids=lambda file: file.stem)
 def test_a_notebook_runs_on_a_smaller_demo(dinov2, workspace, file):
-    assert_reads_well(copy := execute(file, workspace, "demo", SMALLER), "demo")
+    assert_reads_well(copy := execute([file], workspace, "demo", SMALLER), "demo")
     assert str(workspace) not in copy.read_text()
     assert list(workspace.glob("figures/*-demo*.pdf"))
 
@@ -83,31 +87,22 @@ def test_one_path_gives_that_folders_result_and_is_only_read(dinov2, tmp_path):
         r"PHOTOS = \"digits\"",
     )
     before = sorted(write_data(tmp_path / "photos", ["ant", "bee", "cat"], 4, 4).rglob("*"))
-    copy = execute(NOTEBOOKS[-1], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/photos'"), **home)
+    copy = execute(NOTEBOOKS[-1:], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/photos'"), **home)
     assert_reads_well(copy, "demo")
     assert "<td>bee</td>" in copy.read_text()
     assert sorted((tmp_path / "photos").rglob("*")) == before
-    copy = execute(NOTEBOOKS[-1], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/fotos'"), **home)
+    copy = execute(NOTEBOOKS[-1:], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/fotos'"), **home)
     assert ["fotos" in error.evalue for error in errors(copy)] == [True] * 4
     assert not [path for path in tmp_path.rglob("*") if path.name in ("fotos", "~")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("number", "scale", "need_images"),
-    [
-        (1, "laptop", 0),
-        (2, "laptop", 0),
-        (3, "laptop", 0),
-        (4, "laptop", 2),
-        (5, "laptop", 0),
-        (6, "laptop", 0),
-        (7, "laptop", 4),
-        (1, "overnight", 3),
-    ],
-)
-def test_without_a_network_a_notebook_runs_to_its_end(tmp_path, number, scale, need_images):
-    copy = execute(NOTEBOOKS[number - 1], tmp_path, scale, OFFLINE, HF_HUB_CACHE=str(tmp_path))
-    assert [len(error.traceback) for error in errors(copy)] == [1] * need_images
-    assert all("has not been downloaded" in error.evalue for error in errors(copy))
-    assert need_images > 2 or " shipped" in copy.read_text()
+@pytest.mark.parametrize("scale", ["laptop", "overnight"])
+def test_without_a_network_the_notebooks_run_to_their_end(tmp_path, scale):
+    copy = execute(NOTEBOOKS, tmp_path, scale, OFFLINE, HF_HUB_CACHE=str(tmp_path))
+    assert {len(error.traceback) for error in errors(copy)} == {1}
+    assert {error.ename for error in errors(copy)} <= {"Absent", "Needed", "HidekitError"}
+    if scale == "laptop":  # Two widgets, and the user's own method and images.
+        assert len(errors(copy)) == 2 + 4 + 4
+        assert all("has not been downloaded" in error.evalue for error in errors(copy))
+        assert "made here" not in str(outputs(copy))

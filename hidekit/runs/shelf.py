@@ -23,6 +23,7 @@ from hidekit.runs.engine import Job
 
 Found = tuple[Path, Record]
 _EFFICIENCY = 0.8  # The share of a forward pass that goes on matrix products.
+_LOADING = 2  # Seconds that even the smallest run takes.
 _MEASURED_FROM = 1000  # Passes. A shorter run's time is mostly something else.
 
 
@@ -77,7 +78,7 @@ class Shelf:
             method, pixels = config.method_class, (config.data, config.backbone, config.image_size)
             trained = config.training_key() in trainings or bool(self.find_training(config))
             work = "training" if method.trains and not (trained and method.reusable) else "readout"
-            yield work, self.seconds(config, trained=trained, features=pixels in banks)
+            yield work, _LOADING + self.seconds(config, trained=trained, features=pixels in banks)
             trainings.add(config.training_key())
             banks.add(pixels)
 
