@@ -17,7 +17,8 @@ from measuring import measure, settings_of, timed
 from safetensors.torch import save_file
 
 import hidekit
-from hidekit import tensors
+from hidekit import bank, tensors
+from hidekit.backbone import kernels
 from hidekit.methods.base import pack
 from hidekit.methods.hide.statistics import summarise
 
@@ -35,7 +36,9 @@ def launches(folder: Path, settings: dict) -> float:
         arrays[f"y_{split}"] = np.arange(count) % 100
     np.savez(folder / "noise.npz", **arrays)
     small = {"data": folder / "noise.npz", "backbone": folder, "image_size": 4, "device": "cpu"}
-    torch.set_num_threads(1)  # One thread feeds a GPU.
+    # As for a GPU: one thread feeds it, in its batches, and no weights are laid out for oneDNN.
+    torch.set_num_threads(1)
+    bank._BATCH_ON_CPU, kernels.can_pack = bank._BATCH, lambda _: False
     return timed(lambda: hidekit.run("paper", out=folder, precision="fp32", **small | settings))
 
 

@@ -131,8 +131,8 @@ class Method:
         self, task: Task, loss: trainer.Loss, optimiser: Optimiser, **changes: Any
     ) -> None:
         """`train`, with whole batches and any of `trainer.train`'s other arguments."""
-        changes = {"config": self.config, "backbone": self.backbone} | changes
-        trainer.train(task, loss, optimiser, log=self.training_log, **changes)
+        usual: dict[str, Any] = {"config": self.config, "backbone": self.backbone}
+        trainer.train(task, loss, optimiser, log=self.training_log, **usual | changes)
 
     def append(self, name: str, rows: Tensor) -> Tensor:
         """Add `rows` to `kept[name]`, where that is: on the CPU, between tasks."""

@@ -33,6 +33,7 @@ class Coda(Pool):
     recipes = {
         "": {"prompt_length": 4},
         "small": {"lr": 0.003},
+        "tuned": {"lr": 0.009},
         "published": {"lr": 0.001, "head_lr": 0.001, "schedule": "quarter-cosine"},
     }
 

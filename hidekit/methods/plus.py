@@ -44,7 +44,10 @@ class HiDePlus(WithinTask):
         blend: bool = True
         shrinkage: Share = 0.3
 
-    recipes = {"": {"module": "lora", "lr": 0.001, "schedule": "cosine", "cr_weight": 0}}
+    recipes = {
+        "": {"module": "lora", "lr": 0.001, "schedule": "cosine", "cr_weight": 0},
+        "tuned": {"head_lr": 0.003},
+    }
 
     def learn(self, task: Task) -> None:
         self.learned.append(self.reuse(task) or self.wtp(task))

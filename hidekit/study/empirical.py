@@ -117,10 +117,10 @@ def methods(study: Grid) -> Shown:
 
 @figure("tuning", partial=True, scales=["laptop"])
 def tuning(study: Grid) -> Shown:
-    """Four tries for each method on validation images, around its recipe's rates."""
+    """Four tries for each method on validation images, around the rates of the other small scales."""
     tries, stream = {}, {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}
     for name in (name for name, method in REGISTRY.items() if method.trains):
-        usual = configure("laptop", method=name, backbone=study.config.backbone)
+        usual = configure("overnight", method=name, backbone=study.config.backbone)
         factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
         if "lr" not in usual.method_class.declared_settings():
             factors = [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]
