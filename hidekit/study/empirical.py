@@ -117,7 +117,7 @@ def methods(study: Grid) -> Shown:
 
 @figure("tuning", partial=True, scales=["laptop"])
 def tuning(study: Grid) -> Shown:
-    """Four tries for each method on validation images, around the rates of the other small scales."""
+    """Four tries for each method on validation images, around its rates at other small scales."""
     tries, stream = {}, {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}
     for name in (name for name, method in REGISTRY.items() if method.trains):
         usual = configure("overnight", method=name, backbone=study.config.backbone)
