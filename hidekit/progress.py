@@ -83,4 +83,4 @@ def say(sentence: str) -> None:
 
 def _stream() -> TextIO:
     """A notebook shows standard error in red."""
-    return sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    return sys.stdout if type(sys.stdout).__module__.startswith("ipykernel") else sys.stderr

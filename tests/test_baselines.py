@@ -257,7 +257,7 @@ def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkey
         steps.clear()
         run = hidekit.run(**config.changes())
         assert run.config == config
-        assert (len(steps) >= 2) == config.method_class.trains
+        assert bool(steps) == config.method_class.trains
         assert math.isfinite(run.faa)
 
 

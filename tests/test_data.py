@@ -218,7 +218,7 @@ def test_cifar_is_the_same_downloaded_archived_or_unpacked(served, loopback, tmp
     downloaded = stream("cifar100", **options)
     colours = [image.decode()[0, 0].tolist() for image in downloaded.train.images]
     assert colours == [[6, 0, 0], [4, 0, 0], [7, 0, 0], [5, 0, 0]]  # By file name.
-    shutil.unpack_archive(served, tmp_path / "unpacked", filter="data")
+    shutil.unpack_archive(served, tmp_path / "unpacked")
     for path in (served, tmp_path / "unpacked", tmp_path / "unpacked" / "cifar-100-python"):
         assert content(stream(path, **options)) == content(downloaded)
     loopback.files.clear()

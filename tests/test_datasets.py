@@ -235,7 +235,7 @@ def test_a_split_ignores_the_order_of_the_archive_and_the_listing(
 ):
     first = stream("imagenet-r")
     shutil.rmtree(tmp_path / "downloads" / "imagenet-r")
-    shutil.unpack_archive(write(tmp_path / "r.tar", imagenet_r(-1)), "downloads", filter="data")
+    shutil.unpack_archive(write(tmp_path / "r.tar", imagenet_r(-1)), "downloads")
     listing = Path.iterdir
     monkeypatch.setattr(Path, "iterdir", lambda path: sorted(listing(path), reverse=True))
     assert content(stream("imagenet-r")) == content(first)
@@ -334,6 +334,7 @@ def test_photographs_are_decoded_in_workers_and_not_all_held(offered, monkeypatc
         return array
 
     monkeypatch.setattr(images.Image, "decode", spy)
+    monkeypatch.setattr("hidekit.data.pixels._SMALL", 0)  # Tiny images are held as they are.
     found.check_readable()
     assert stack(found.train.images, 8).shape == (32, 3, 8, 8)
     assert len(decoded) == 40 + 32

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import warnings
 from dataclasses import asdict
@@ -116,7 +115,8 @@ def test_with_two_labels_the_best_is_marked_within_each_group():
 
 
 @pytest.mark.skipif(
-    not shutil.which("pdflatex") and "CI" not in os.environ, reason="needs pdflatex"
+    subprocess.getstatusoutput("kpsewhich booktabs.sty")[0] != 0 and "CI" not in os.environ,
+    reason="needs pdflatex with booktabs",
 )
 @pytest.mark.parametrize("venue", ["neurips", "icml"])
 def test_every_table_compiles_and_fits_the_column(tmp_path, venue):
