@@ -87,7 +87,8 @@ def palette(names: Iterable[Any], *, in_order: bool = False) -> dict[Any, str]:
     Classes take theirs `in_order`, so give all of a run's, whichever of them are drawn.
     """
     wanted = list(dict.fromkeys(names))
-    colours = {name: _OF_METHODS[name] for name in wanted if name in _OF_METHODS and not in_order}
+    titles = {} if in_order else {name: str(name).removesuffix(" (pinned)") for name in wanted}
+    colours = {name: _OF_METHODS[title] for name, title in titles.items() if title in _OF_METHODS}
     colours = {name: colour for colour, name in {v: k for k, v in colours.items()}.items()}
     hues = (
         to_hex(colorsys.hls_to_rgb(0.618 * n % 1, (0.35, 0.5, 0.65)[n % 3], 0.7)) for n in count()
