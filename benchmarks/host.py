@@ -6,15 +6,12 @@ of ViT-B's width: class statistics, the bank and saving.
 """
 
 import argparse
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import timm
 import torch
-from measuring import measure, settings_of, timed
-from safetensors.torch import save_file
+from measuring import measure, settings_of, timed, write_backbone
 
 import hidekit
 from hidekit import bank, tensors
@@ -22,20 +19,15 @@ from hidekit.backbone import kernels
 from hidekit.methods.base import pack
 from hidekit.methods.hide.statistics import summarise
 
-VIT = {"patch_size": 4, "embed_dim": 4, "depth": 12, "num_heads": 1, "mlp_ratio": 1}
-
 
 def launches(folder: Path, settings: dict) -> float:
-    vit = timm.create_model("vit_tiny_patch16_224", img_size=4, num_classes=0, **VIT)
-    save_file(vit.state_dict(), folder / "model.safetensors")
-    described = {"architecture": "vit_tiny_patch16_224", "model_args": VIT}
-    (folder / "config.json").write_text(json.dumps(described))
+    small = write_backbone(folder, embed_dim=4, depth=12, num_heads=1, mlp_ratio=1)
     random, arrays = np.random.default_rng(0), {}
     for split, count in (("train", 50_000), ("test", 10_000)):
         arrays[f"x_{split}"] = random.integers(0, 256, (count, 32, 32, 3), dtype=np.uint8)
         arrays[f"y_{split}"] = np.arange(count) % 100
     np.savez(folder / "noise.npz", **arrays)
-    small = {"data": folder / "noise.npz", "backbone": folder, "image_size": 4, "device": "cpu"}
+    small |= {"data": folder / "noise.npz", "device": "cpu"}
     # As for a GPU: one thread feeds it, in its batches, and no weights are laid out for oneDNN.
     torch.set_num_threads(1)
     bank._BATCH_ON_CPU, kernels.can_pack = bank._BATCH, lambda _: False

@@ -1,15 +1,19 @@
-"""Time and peak memory of a job, in a process of its own."""
+"""What the benchmarks share: time and peak memory of a job, and a stand-in for the backbone."""
 
+import json
 import resource
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import timm
 import torch
+from safetensors.torch import save_file
 
 
 class Cost(NamedTuple):
@@ -41,6 +45,15 @@ def _with_memory(job: Callable[..., float], *arguments: Any) -> Cost:
         return Cost(seconds, torch.cuda.max_memory_reserved() / 1e9)
     unit = 1 if sys.platform == "darwin" else 1024
     return Cost(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9)
+
+
+def write_backbone(folder: Path, **shape: float) -> dict:
+    """A random ViT with one patch, and the settings that select it."""
+    shape, name = shape | {"patch_size": 4}, "vit_base_patch16_224"
+    vit = timm.create_model(name, img_size=4, num_classes=0, **shape)
+    save_file(vit.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": name, "model_args": shape}))
+    return {"backbone": folder, "image_size": 4}
 
 
 def settings_of(pairs: list[str]) -> dict[str, str]:

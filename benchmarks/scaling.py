@@ -5,22 +5,18 @@ what a real ViT-B would hide: statistics, readouts, the bank and saving.
 """
 
 import argparse
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import timm
-from measuring import measure, timed
-from safetensors.torch import save_file
+from measuring import measure, timed, write_backbone
 
 import hidekit
 from hidekit.data import sources
 from hidekit.data.images import Image
 
-VIT = {"patch_size": 4, "embed_dim": 768, "depth": 1, "num_heads": 12, "mlp_ratio": 0.25}
-SETTINGS = {"image_size": 4, "prompt_blocks": 1, "epochs": 1, "batch_size": 128, "align_steps": 10}
+SETTINGS = {"prompt_blocks": 1, "epochs": 1, "batch_size": 128, "align_steps": 10}
 SERIES = {  # Tasks, classes, and training images of each class.
     "Images": [(2, 200, n) for n in (80, 250, 800)],
     "Tasks": [(n, 2 * n, 50) for n in (10, 30, 100)],
@@ -40,11 +36,8 @@ def noise(classes: int, each: int, seed: int) -> dict[str, list[Image]]:
 def one_run(folder: Path, tasks: int, classes: int, each: int) -> float:
     images = noise(classes, each, 1), noise(classes, TEST_IMAGES, 2)
     sources.SOURCES["noise"] = sources.Source(lambda: images, classes, 0, 0)
-    vit = timm.create_model("vit_base_patch16_224", img_size=4, num_classes=0, **VIT)
-    save_file(vit.state_dict(), folder / "model.safetensors")
-    described = {"architecture": "vit_base_patch16_224", "model_args": VIT}
-    (folder / "config.json").write_text(json.dumps(described))
-    start, own = hidekit.run, {"data": "noise", "backbone": folder, "tasks": tasks}
+    own = write_backbone(folder, embed_dim=768, depth=1, num_heads=12, mlp_ratio=0.25)
+    start, own = hidekit.run, own | {"data": "noise", "tasks": tasks}
     return timed(lambda: start("paper", out=folder / "runs", **own, **SETTINGS))
 
 

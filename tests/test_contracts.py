@@ -44,7 +44,8 @@ def test_logits_ignore_batch_size_order_and_neighbours(trained, method):
 
 
 @pytest.mark.parametrize(
-    "method", ["hide", "hide-lora", "l2p", "dualprompt", "coda", "apg", "ranpac", "finetune"]
+    "method",
+    ["hide", "hide-lora", "l2p", "dualprompt", "coda", "apg", "ranpac", "inflora", "finetune"],
 )
 def test_half_precision_ignores_batch_size_and_stays_near_fp32(trained, method):
     full, files = trained.vary(**LEARNERS[method]), images_of(trained)[::6]

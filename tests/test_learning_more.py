@@ -46,7 +46,9 @@ def test_learning_later_gives_the_model_of_learning_at_once(tiny, tmp_path, name
     assert (later.classes, later.accuracy) == (whole.classes, [whole.accuracy[-1][-1:]])
     shutil.rmtree(first.folder)
     images = f"{tiny['data']}/test"
-    torch.testing.assert_close(hidekit.load(later.folder).logits(images), whole.logits(images))
+    near = {"atol": 0.01, "rtol": 0} if name == "inflora" else {}  # It paces itself by `tasks`.
+    logits = hidekit.load(later.folder).logits(images)
+    torch.testing.assert_close(logits, whole.logits(images), **near)
 
 
 def test_the_command_adds_one_class_and_then_more(trained, tmp_path):

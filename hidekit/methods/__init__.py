@@ -6,9 +6,11 @@ from hidekit.methods.apg.method import APG
 from hidekit.methods.base import Method
 from hidekit.methods.coda import Coda
 from hidekit.methods.dualprompt import DualPrompt
+from hidekit.methods.ease import EASE
 from hidekit.methods.finetune import FineTune, Joint
 from hidekit.methods.frozen import Discriminant, NearestMean
 from hidekit.methods.hide.method import HiDe, Naive
+from hidekit.methods.inflora import InfLoRA
 from hidekit.methods.l2p import L2P
 from hidekit.methods.linear import LinearHead
 from hidekit.methods.plus import HiDePlus
@@ -33,6 +35,8 @@ METHODS: dict[str, type[Method]] = {
         Discriminant,
         RanPAC,
         RandomProjection,
+        InfLoRA,
+        EASE,
         SLCA,
         FineTune,
         Joint,
