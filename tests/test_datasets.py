@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
-from helpers import write_data
+from helpers import write_class, write_data
 from PIL import Image
 from torchvision.datasets import CIFAR10, SVHN, FashionMNIST
 
@@ -358,3 +358,18 @@ def test_imagenet_100_is_the_first_hundred_classes_of_the_users_copy(tmp_path):
     (folder / "train" / names[0]).rename(folder / "moved")
     with pytest.raises(HidekitError, match="holds another subset"):
         stream("imagenet100")
+
+
+def test_pacs_is_the_users_copy_domain_by_domain(tmp_path):
+    folder, domains = (
+        tmp_path / "downloads" / "PACS",
+        ["art_painting", "cartoon", "photo", "sketch"],
+    )
+    with pytest.raises(HidekitError, match=f"put your copy.*{folder}"):
+        stream("pacs")
+    for index, domain in enumerate(domains):
+        for pattern, name in enumerate(("dog", "horse")):
+            write_class(folder / domain / name, pattern, 5, seed=index)
+    found = load_stream(configure("laptop", data="pacs", shuffle_classes=False))
+    assert (found.domains, found.classes) == (domains, ["dog", "horse"] * 4)
+    assert (len(found.train), len(found.test)) == (32, 8)

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import multivariate_normal
+from sklearn.covariance import shrunk_covariance
 from sklearn.linear_model import Ridge
 
 import hidekit
 from hidekit.methods import plus
+from hidekit.methods.hide.statistics import JITTER, Mixtures, summarise
 from hidekit.study import Study
 
 
@@ -13,25 +16,44 @@ def test_statistics_follow_the_drift_that_ridge_regression_finds():
     before, old = random.normal(3, 2, (40, 5)), random.normal(1, 1, (30, 5))
     after = before + before @ random.normal(0, 0.3, (5, 5)) + random.normal(1, 0.1, (40, 5))
     ridge = Ridge(3 * len(before) * before.var(0).mean()).fit(before, after - before)
-    moved = old + ridge.predict(old)
-
-    def pooled(rows):
-        return plus.Pooled(torch.tensor(rows.mean(0))[None], torch.tensor(np.cov(rows.T)))
-
-    ours = plus.follow(pooled(old), torch.tensor(before), torch.tensor(after))
-    torch.testing.assert_close(ours, pooled(moved))
+    matrix, shift = plus.drift(torch.tensor(before), torch.tensor(after))
+    np.testing.assert_allclose(torch.tensor(old) @ matrix + shift, old + ridge.predict(old))
 
 
-def test_its_ingredients_share_one_training_and_each_changes_the_logits(tiny, monkeypatch):
+def test_the_scores_are_scipys_log_likelihoods():
+    random = np.random.default_rng(0)
+    groups = [random.normal(c, random.uniform(1, 3, 6), (n, 6)) for c, n in enumerate((3, 5, 20))]
+    classes = [summarise(torch.tensor(rows).float(), "covariance") for rows in groups]
+    x, own = random.normal(1, 2, (9, 6)), [np.cov(rows.T) for rows in groups]
+    shared = shrunk_covariance(np.mean(own, 0) + JITTER * np.eye(6), 0.3)
+    each = zip(groups, own, strict=True)
+    theirs = [multivariate_normal.logpdf(x, rows.mean(0), shared + 0.4 * c) for rows, c in each]
+    ours = plus.gaussians(Mixtures(classes, torch.device("cpu")), 0.4, 0.3)(torch.tensor(x))
+    np.testing.assert_allclose(ours.diff(), np.diff(np.transpose(theirs)), atol=1e-4)
+
+
+def test_old_classes_follow_the_latest_module_and_stay_exact_under_the_first(tiny):
+    run = hidekit.run(**tiny, method="hide+", lr=0.03)
+    model, task = run._model, run._stream.task(0)
+    rows = model.features(task.images)[task.labels == 0].chunk(2, dim=1)
+    first, latest = (model.kept[f"{view}.0.centres"][0] for view in ("first", "latest"))
+    torch.testing.assert_close(first, rows[0].mean(0))
+    assert (latest - rows[1].mean(0)).norm() < (first - rows[1].mean(0)).norm()
+
+
+def test_its_readouts_share_one_training_and_each_changes_the_logits(tiny, monkeypatch):
     first = hidekit.run(**tiny, method="hide+", lr=0.03)
     monkeypatch.setattr(plus.HiDePlus, "wtp", lambda *_: pytest.fail("it trained again"))
-    changes = {"routing": "frozen"}, {"routing": "latest"}, {"blend": False}
-    logits = [first.vary(**change).logits(tiny["data"]) for change in ({}, *changes)]
-    assert len({float(each.abs().sum()) for each in logits}) == 4
+    changes = [{"routing": name} for name in ("both", "first", "corrected", "latest", "frozen")]
+    changes += [{"blend": False}, {"class_covariance": 0}]
+    logits = [first.vary(**change).logits(tiny["data"]) for change in changes]
+    assert len({float(each.abs().sum()) for each in logits}) == 7
+    with pytest.raises(hidekit.HidekitError, match="leave blend at true"):
+        first.vary(routing="both", blend=False)
 
 
-def test_with_a_module_that_stays_the_identity_it_is_the_frozen_discriminant(tiny):
-    still = hidekit.run(**tiny, method="hide+", lr=1e-20)
+def test_with_a_module_that_stays_the_identity_its_router_is_the_frozen_discriminant(tiny):
+    still = hidekit.run(**tiny, method="hide+", lr=1e-20, routing="corrected")
     frozen = hidekit.run(**tiny, method="lda", shrinkage=still.config.shrinkage)
     torch.testing.assert_close(
         *(r.logits(tiny["data"]) for r in (still, frozen)), atol=1e-2, rtol=0
@@ -40,8 +62,7 @@ def test_with_a_module_that_stays_the_identity_it_is_the_frozen_discriminant(tin
 
 def test_the_ingredients_gains_add_up_to_the_records_difference(tiny):
     first, last = (
-        hidekit.run(**tiny, method="hide+", **own)
-        for own in ({"routing": "frozen", "blend": False}, {})
+        hidekit.run(**tiny, method="hide+", **own) for own in ({"routing": "corrected"}, {})
     )
     gains = Study(**tiny).show("ingredients").data
     assert gains["difference"].sum() == pytest.approx(last.faa - first.faa)

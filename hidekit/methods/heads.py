@@ -57,17 +57,21 @@ def pool(old: Pooled | None, task: Task, features: Tensor) -> Pooled:
     return Pooled(torch.cat([old.means, new.means]), old.scatter + new.scatter) if old else new
 
 
-def discriminant(means: Tensor, covariance: Tensor, shrinkage: float) -> Linear:
-    """Linear discriminant with equal priors, its shared covariance shrunk towards a sphere."""
+def shrunk(covariance: Tensor, shrinkage: float) -> Tensor:
+    """Towards a sphere."""
     width = len(covariance)
     if covariance.trace() < 1e-12:  # Lone or identical images have no spread to estimate.
         covariance = torch.eye(width, dtype=torch.float64)
     sphere = torch.eye(width, dtype=torch.float64) * covariance.trace() / width
-    shrunk = (1 - shrinkage) * covariance + shrinkage * sphere
+    return (1 - shrinkage) * covariance + shrinkage * sphere
+
+
+def discriminant(means: Tensor, covariance: Tensor, shrinkage: float) -> Linear:
+    """Linear discriminant with equal priors and one shrunk covariance."""
     # What all the classes share would only add a large constant to every logit.
     means = means.cpu().double()
     centre = means.mean(0)
-    weight = torch.linalg.solve(shrunk, (means - centre).T).T
+    weight = torch.linalg.solve(shrunk(covariance, shrinkage), (means - centre).T).T
     bias = -0.5 * (weight * (means + centre)).sum(1)
     return Linear(weight.float().contiguous(), bias.float())
 

@@ -1,11 +1,15 @@
-"""HiDe+: HiDe-Prompt's three parts, rebuilt around the module that tasks hand on.
+"""HiDe+: Gaussians of each class, under the first task's module and under the latest.
 
-Each task's LoRA starts from the last, so the latest one is adapted to all tasks so far. The router
-reads features under it, and old classes' statistics follow it as it drifts. Router and head are
-closed-form discriminants, and their logits add up.
+Each task's LoRA starts from the last, so the latest one has adapted to all tasks so far, but old
+classes' statistics can only estimate its drift. Under the first one they stay exact. An image's two
+log-likelihoods add up.
+
+With `routing` at `corrected`, `latest` or `frozen`, it has HiDe-Prompt's shape instead: one
+discriminant picks a task, and another reads the features under that task's module.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -13,26 +17,50 @@ from torch import Tensor
 
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
+from hidekit.errors import HidekitError
 from hidekit.methods.base import Config, Load, Prediction, pack, unpack
-from hidekit.methods.heads import Layers, Pooled, discriminant, pool
+from hidekit.methods.heads import Layers, Pooled, discriminant, pool, shrunk
+from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
 from hidekit.methods.hide.wtp import WithinTask
 from hidekit.methods.trainer import passes_in_training
-from hidekit.settings import Share
+from hidekit.settings import Share, Weight
 
 _RIDGE = 3  # On the drift, in units of the features' mean squared spread.
+_VIEWS = {"both": {"first": 0, "latest": -1}, "first": {"first": 0}}  # Each is a task's module.
 
 
-def follow(old: Pooled, before: Tensor, after: Tensor) -> Pooled:
-    """Move `old` by the affine map that takes one task's features from `before` to `after`.
+def drift(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+    """The map x·M + b that takes one task's features from `before` to `after`, as M and b.
 
-    Ridge regression holds the map near the identity in directions that the task does not show.
+    Ridge regression holds it near the identity in directions that the task does not show.
     """
     start, end = before.double().mean(0), after.double().mean(0)
     centred, eye = before - start, torch.eye(len(start), dtype=torch.float64)
     gram = centred.T @ centred
     ridge = _RIDGE * gram.trace() / len(gram) + 1e-12
-    drift = eye + torch.linalg.solve(gram + ridge * eye, centred.T @ (after - end - centred))
-    return Pooled((old.means - start) @ drift + end, drift.T @ old.scatter @ drift)
+    matrix = eye + torch.linalg.solve(gram + ridge * eye, centred.T @ (after - end - centred))
+    return matrix, end - start @ matrix
+
+
+def gaussians(classes: Mixtures, own: float, shrinkage: float) -> Callable[[Tensor], Tensor]:
+    """Log-likelihoods, less a term that all classes share.
+
+    A class's covariance is the shrunk mean of all, plus `own` times its own FᵀF. Once the former
+    is whitened away, Woodbury's identity needs only a matrix of the size of F's rows.
+    """
+    white = torch.linalg.cholesky(shrunk(classes.within(), shrinkage)).inverse().T
+    centre = classes.means.double().mean(0)
+    means, factors = (classes.means - centre) @ white, own**0.5 * classes.factors.double() @ white
+    lower = torch.linalg.cholesky(torch.eye(factors.shape[1]) + factors @ factors.mT)
+    axes = torch.linalg.solve_triangular(lower, factors, upper=False)  # [C, rank, width]
+    bias = -means.square().sum(1) / 2 - lower.diagonal(dim1=1, dim2=2).log().sum(1)
+
+    def score(features: Tensor) -> Tensor:
+        x = (features - centre) @ white
+        along = [((x - mean) @ a.T).square().sum(1) for mean, a in zip(means, axes, strict=True)]
+        return x @ means.T + bias + torch.stack(along, dim=1) / 2
+
+    return score
 
 
 class HiDePlus(WithinTask):
@@ -40,27 +68,48 @@ class HiDePlus(WithinTask):
     settled = ("routing",)
 
     class ReadoutSettings:
-        routing: Literal["corrected", "latest", "frozen"] = "corrected"
+        routing: Literal["both", "first", "corrected", "latest", "frozen"] = "corrected"
         blend: bool = True
         shrinkage: Share = 0.3
+        class_covariance: Weight = 0.1
 
     recipes = {
         "": {"module": "lora", "lr": 0.001, "schedule": "cosine", "cr_weight": 0},
+        "blend=True scenario!=task": {"routing": "both"},  # A given task names its module.
         "tuned": {"head_lr": 0.003},
     }
 
     def learn(self, task: Task) -> None:
         self.learned.append(self.reuse(task) or self.wtp(task))
-        router, head = (next(unpack(self.kept, name, Pooled), None) for name in ("router", "head"))
-        own = self.bank.instructed(task.images, self.prompts[-1:])
-        if router and self.config.routing == "corrected":
-            router = follow(router, self.bank.instructed(task.images, self.prompts[-2:-1]), own)
         self.kept |= pack("learned", self.learned)
-        self.kept |= pack("router", [pool(router, task, self._routed_on(task.images))])
-        self.kept |= pack("head", [pool(head, task, own)])
-        self.append("images", torch.tensor([len(task.images)]))
+        if not self._views:
+            return self._learn_router_and_head(task)
+        for view, module in self._views.items():
+            old = list(unpack(self.kept, view, ClassStatistics))
+            if old and view == "latest":
+                matrix, shift = (part.float() for part in self._drift(task))
+                old = [
+                    c._replace(centres=c.centres @ matrix + shift, factor=c.factor @ matrix)
+                    for c in old
+                ]
+            new = task.by_class(self._under(module, task.images))
+            self.kept |= pack(view, old + [summarise(rows, "covariance") for rows in new])
+
+    def features(self, images: Sequence[Image]) -> Tensor:
+        """Under each of the two modules, side by side."""
+        if not self._views:
+            return self.prediction(images).features
+        return torch.cat([self._under(module, images) for module in self._views.values()], dim=1)
+
+    def score(self, features: Tensor) -> Tensor:
+        """The sum over √width, which keeps the softmax from being far too sure."""
+        parts = features.cpu().chunk(len(self._views), dim=1)
+        logits = [score(x) for score, x in zip(self._gaussians, parts, strict=True)]
+        return torch.stack(logits).sum(0) / parts[0].shape[1] ** 0.5
 
     def prediction(self, images: Sequence[Image], true_tasks: Tensor | None = None) -> Prediction:
+        if self._views:
+            return super().prediction(images)
         routing = self._logits("router", self._routed_on(images))
         tasks = class_tasks(self.task_sizes)[routing.argmax(1)]
         if self.config.scenario == "task" and true_tasks is not None:
@@ -68,10 +117,34 @@ class HiDePlus(WithinTask):
         logits = self._logits("head", features := self.features_in_tasks(images, tasks))
         return Prediction((logits + routing) / 2 if self.config.blend else logits, tasks, features)
 
+    @property
+    def _views(self) -> dict[str, int]:
+        return _VIEWS.get(self.config.routing, {})
+
+    @cached_property
+    def _gaussians(self) -> list[Callable[[Tensor], Tensor]]:
+        config, cpu = self.config, torch.device("cpu")
+        each = (Mixtures([*unpack(self.kept, view, ClassStatistics)], cpu) for view in self._views)
+        return [gaussians(classes, config.class_covariance, config.shrinkage) for classes in each]
+
+    def _under(self, module: int, images: Sequence[Image]) -> Tensor:
+        return self.bank.instructed(images, [self.prompts[module]])
+
+    def _drift(self, task: Task) -> tuple[Tensor, Tensor]:
+        return drift(self._under(-2, task.images), self._under(-1, task.images))
+
+    def _learn_router_and_head(self, task: Task) -> None:
+        router, head = (next(unpack(self.kept, name, Pooled), None) for name in ("router", "head"))
+        if router and self.config.routing == "corrected":
+            matrix, shift = self._drift(task)
+            router = Pooled(router.means @ matrix + shift, matrix.T @ router.scatter @ matrix)
+        self.kept |= pack("router", [pool(router, task, self._routed_on(task.images))])
+        self.kept |= pack("head", [pool(head, task, self._under(-1, task.images))])
+        self.append("images", torch.tensor([len(task.images)]))
+
     def _routed_on(self, images: Sequence[Image]) -> Tensor:
-        if self.config.routing == "frozen":
-            return self.bank.uninstructed(images)
-        return self.bank.instructed(images, self.prompts[-1:])
+        frozen = self.config.routing == "frozen"
+        return self.bank.uninstructed(images) if frozen else self._under(-1, images)
 
     def _logits(self, name: str, features: Tensor) -> Tensor:
         means, scatter = next(unpack(self.kept, name, Pooled))
@@ -79,10 +152,19 @@ class HiDePlus(WithinTask):
         return Layers([layer])(features)
 
     @classmethod
+    def check_settings(cls, config: Config) -> None:
+        super().check_settings(config)
+        if config.routing in _VIEWS and not config.blend:
+            raise HidekitError(f"routing={config.routing} has no second head; leave blend at true.")
+
+    @classmethod
     def cost_in_passes(cls, config: Config, load: Load) -> float:
-        return load.train * (passes_in_training(config) + 2) + load.retested + load.test
+        views = 2 + (config.routing == "both")
+        return load.train * (passes_in_training(config) + views) + load.retested + load.test
 
     @classmethod
     def variant_title(cls, config: Config) -> str:
-        routers = {"frozen": ", frozen router", "latest": ", uncorrected", "corrected": ""}
-        return cls.title + routers[config.routing] + ", no blend" * (not config.blend)
+        kind = {"first": ", first module", "corrected": ", routed", "latest": ", uncorrected"}
+        name = cls.title + (kind | {"frozen": ", frozen router"}).get(config.routing, "")
+        shared = config.routing in _VIEWS and not config.class_covariance
+        return name + ", no blend" * (not config.blend) + ", one covariance" * shared

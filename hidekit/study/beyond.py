@@ -55,24 +55,36 @@ def scenario_errors(study: Grid) -> Shown:
 
 @figure("hide-plus", partial=True)
 def hide_plus(study: Grid) -> Shown:
-    METHODS = ["linear", "ranpac", "hide", "hide+"]
-    STREAMS: dict = {figures.title(study.config.data): {}}
-    if study.scale in ("laptop", "overnight"):
-        STREAMS["Fashion-MNIST"] = {"data": "fashion-mnist", "tasks": 5, "test_per_class": 60}
-
-    results = study.runs(METHODS, stream=study.streams(STREAMS), seed=study.seeds)
+    """HiDe+ and its rivals on a suite of streams, with no setting chosen by stream."""
+    methods = [
+        "linear",
+        "ncm",
+        "lda",
+        "ranpac-frozen",
+        "ranpac",
+        "inflora",
+        "ease",
+        "hide",
+        "hide+",
+    ]
+    streams: dict[str, Values] = {title(study.config.data): {}}
+    if study.scale != "demo":
+        streams["CIFAR-100 in 50 tasks"] = {"tasks": 50, "interim_share": 0.1}
+        streams["Fashion-MNIST"] = {"data": "fashion-mnist", "tasks": 5, "test_per_class": 60}
+        streams["PACS"] = {"data": "pacs"}
+    results = study.runs(methods, stream=study.streams(streams), seed=study.seeds)
     *others, last = results["variant"].unique()
     claims = {f"Does {last} beat {other}?": (last, other) for other in others}
-    return study.keep("hide-plus", tabulate(results, within="stream"), judge(results, claims))
+    return Shown(tabulate(results, within="stream"), judge(results, claims))
 
 
 @figure("ingredients")
 def ingredients(study: Grid) -> Shown:
     STEPS = {
-        "LoRA, closed-form readouts": {"routing": "frozen", "blend": False},
-        "Route under the latest LoRA": {"routing": "latest", "blend": False},
-        "Correct for its drift": {"blend": False},
-        "Blend in the router's logits": {},
+        "A router, then a head": {"routing": "corrected"},
+        "Only the first module": {"routing": "first", "class_covariance": 0},
+        "Each class's covariance": {"routing": "first"},
+        "The latest module too": {},
     }
 
     results = study.runs(STEPS, method="hide+", seed=study.seeds)

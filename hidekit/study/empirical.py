@@ -118,7 +118,7 @@ def methods(study: Grid) -> Shown:
 @figure("tuning", partial=True, scales=["laptop"])
 def tuning(study: Grid) -> Shown:
     """Four tries for each method on validation images, around its rates at other small scales."""
-    tries, stream = {}, {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}
+    tries = {}
     for name in (name for name, method in REGISTRY.items() if method.trains):
         usual = configure("overnight", method=name, backbone=study.config.backbone)
         factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
@@ -128,6 +128,8 @@ def tuning(study: Grid) -> Shown:
             lr, head_lr = float(f"{a * usual.lr:.1g}"), float(f"{b * usual.head_lr:.1g}")
             label = f"lr={lr:g}, " * (a != 1 or factors[0][0] != 1) + f"head_lr={head_lr:g}"
             tries[f"{name} {label}"] = {"method": name, "lr": lr, "head_lr": head_lr}
-    results = study.runs(tries, split="validation", stream=study.streams({"": stream}))
+    # HiDe+'s tries are read out with a router, so its default readout has had none of its own.
+    streams = study.streams({"": {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}})
+    results = study.runs(tries, split="validation", routing="corrected", stream=streams)
     results["variant"] = results["variant"].str.partition(" ")[2]
     return Shown(tabulate(results, ["faa"], within="method"))
