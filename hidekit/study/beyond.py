@@ -82,7 +82,7 @@ def hide_plus(study: Grid) -> Shown:
 def ingredients(study: Grid) -> Shown:
     STEPS = {
         "A router, then a head": {"routing": "corrected"},
-        "Only the first module": {"routing": "first", "class_covariance": 0},
+        "No router, and only the first module": {"routing": "first", "class_covariance": 0},
         "Each class's covariance": {"routing": "first"},
         "The latest module too": {},
     }
@@ -93,7 +93,8 @@ def ingredients(study: Grid) -> Shown:
     gains = gains[["difference", "low", "high"]].astype(float).rename_axis("step").reset_index()
     grid = sns.catplot(gains, x="difference", y="step", kind="point", linestyle="none")
     grid.ax.hlines(gains.index, gains["low"], gains["high"])
-    grid.refline(x=0, lw=0.6).set_axis_labels("Gain in final accuracy (points, 95% interval)", "")
+    grid.refline(x=0, lw=0.6).set(ylim=(len(gains) - 0.5, -0.5))
+    grid.set_axis_labels("Gain over the step before (points, 95% interval)", "")
     claims = {f"Does this help: {b.lower()}?": (b, a) for a, b in pairwise(STEPS)}
     plot = figures.finish(grid, gains, results, height=1.7)
     return study.keep("ingredients", plot, judge(results, claims))
