@@ -56,17 +56,10 @@ def scenario_errors(study: Grid) -> Shown:
 @figure("hide-plus", partial=True)
 def hide_plus(study: Grid) -> Shown:
     """HiDe+ and its rivals on a suite of streams, with no setting chosen by stream."""
-    methods = [
-        "linear",
-        "ncm",
-        "lda",
-        "ranpac-frozen",
-        "ranpac",
-        "inflora",
-        "ease",
-        "hide",
-        "hide+",
-    ]
+    rivals = ["linear", "ncm", "lda", "ranpac-frozen", "ranpac", "inflora", "ease", "hide"]
+    methods: dict[str, Values] = {title(name): {"method": name} for name in rivals}
+    methods["HiDe+, first module"] = {"method": "hide+", "routing": "first"}
+    methods["HiDe+"] = {"method": "hide+"}
     streams: dict[str, Values] = {title(study.config.data): {}}
     if study.scale != "demo":
         streams["CIFAR-100 in 50 tasks"] = {"tasks": 50, "interim_share": 0.1}
