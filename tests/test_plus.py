@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from helpers import write_data
 from scipy.stats import multivariate_normal
 from sklearn.covariance import shrunk_covariance
 from sklearn.linear_model import Ridge
@@ -50,6 +51,25 @@ def test_its_readouts_share_one_training_and_each_changes_the_logits(tiny, monke
     assert len({float(each.abs().sum()) for each in logits}) == 7
     with pytest.raises(hidekit.HidekitError, match="leave blend at true"):
         first.vary(routing="both", blend=False)
+
+
+def test_after_its_trained_tasks_the_module_and_the_old_classes_stay_as_they_are(tiny):
+    whole, short = (hidekit.run(**tiny, method="hide+", lr=0.03, trained_tasks=n) for n in (3, 2))
+    assert {row[0] for row in short.record["losses"]} == {1, 2}
+    assert short.accuracy[:2] == whole.accuracy[:2]
+    assert whole.vary(trained_tasks=None).folder == whole.folder != short.folder
+    once = short.vary(trained_tasks=1)
+    torch.testing.assert_close(*once._model.learned_prompts()[[0, -1]], atol=0, rtol=0)
+    both, first = (run.logits(tiny["data"]) for run in (once, once.vary(routing="first")))
+    torch.testing.assert_close(both, 2 * first)
+
+
+def test_tasks_that_are_added_later_count_towards_the_limit(tiny, tmp_path):
+    more = write_data(tmp_path / "more", ["yak", "zebu"])
+    unlimited, limited = (hidekit.run(**tiny, method="hide+", trained_tasks=n) for n in (None, 3))
+    assert unlimited.folder == limited.folder  # Its record has the first one's settings.
+    assert unlimited.learn(more).record["losses"]
+    assert not limited.learn(more).record["losses"]
 
 
 def test_with_a_module_that_stays_the_identity_its_router_is_the_frozen_discriminant(tiny):

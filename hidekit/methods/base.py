@@ -59,6 +59,7 @@ class Method:
     trains: ClassVar[bool] = True  # Whether it has the settings of the training loop.
     without_settings: ClassVar[tuple[str, ...]] = ()  # Those of its base classes that it lacks.
     settled: ClassVar[tuple[str, ...]] = ()  # Readout settings that cannot change between tasks.
+    _unsettled: ClassVar[tuple[str, ...]] = ()  # Training settings that can, as the loop's do.
     reusable: ClassVar[str] = ""  # How the kept names begin that no readout setting affects.
     readout_hooks: ClassVar[tuple[str, ...]] = ()  # A variant of only these reuses those.
     recipes: ClassVar[Recipes] = trainer.RECIPES

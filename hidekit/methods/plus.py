@@ -2,15 +2,16 @@
 
 Each task's LoRA starts from the last, so the latest one has adapted to all tasks so far, but old
 classes' statistics can only estimate its drift. Under the first one they stay exact. An image's two
-log-likelihoods add up.
+log-likelihoods add up. The estimates' errors compound, so the LoRA stops after `trained_tasks`.
 
 With `routing` at `corrected`, `latest` or `frozen`, it has HiDe-Prompt's shape instead: one
 discriminant picks a task, and another reads the features under that task's module.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -18,12 +19,12 @@ from torch import Tensor
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
 from hidekit.errors import HidekitError
-from hidekit.methods.base import Config, Load, Prediction, pack, unpack
+from hidekit.methods.base import Config, Load, Prediction, pack, unpack, without
 from hidekit.methods.heads import Layers, Pooled, discriminant, pool, shrunk
 from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
 from hidekit.methods.hide.wtp import WithinTask
 from hidekit.methods.trainer import passes_in_training
-from hidekit.settings import Share, Weight
+from hidekit.settings import Count, Share, Weight
 
 _RIDGE = 3  # On the drift, in units of the features' mean squared spread.
 _VIEWS = {"both": {"first": 0, "latest": -1}, "first": {"first": 0}}  # Each is a task's module.
@@ -63,9 +64,16 @@ def gaussians(classes: Mixtures, own: float, shrinkage: float) -> Callable[[Tens
     return score
 
 
+def _trained_share(config: Config) -> float:
+    return min(1, (config.trained_tasks or math.inf) / config.tasks)
+
+
 class HiDePlus(WithinTask):
     name, title, colour = "hide+", "HiDe+", "#EE3377"
-    settled = ("routing",)
+    settled, _unsettled = ("routing",), ("trained_tasks",)
+
+    class Settings:
+        trained_tasks: Count | None = None
 
     class ReadoutSettings:
         routing: Literal["both", "first", "corrected", "latest", "frozen"] = "corrected"
@@ -76,11 +84,13 @@ class HiDePlus(WithinTask):
     recipes = {
         "": {"module": "lora", "lr": 0.001, "schedule": "cosine", "cr_weight": 0},
         "blend=True scenario!=task": {"routing": "both"},  # A given task names its module.
+        "routing=both|first": {"trained_tasks": 10},
         "tuned": {"head_lr": 0.003},
     }
 
     def learn(self, task: Task) -> None:
-        self.learned.append(self.reuse(task) or self.wtp(task))
+        stopped = task.index >= (self.config.trained_tasks or math.inf)
+        self.learned.append(self.learned[-1] if stopped else self.reuse(task) or self.wtp(task))
         self.kept |= pack("learned", self.learned)
         if not self._views:
             return self._learn_router_and_head(task)
@@ -158,9 +168,15 @@ class HiDePlus(WithinTask):
             raise HidekitError(f"routing={config.routing} has no second head; leave blend at true.")
 
     @classmethod
+    def training_name(cls, config: Config, named: dict[str, Any]) -> dict[str, Any]:
+        idle = _trained_share(config) == 1 and not config.continues
+        return without(super().training_name(config, named), *["trained_tasks"] * idle)
+
+    @classmethod
     def cost_in_passes(cls, config: Config, load: Load) -> float:
-        views = 2 + (config.routing == "both")
-        return load.train * (passes_in_training(config) + views) + load.retested + load.test
+        share, views = _trained_share(config), 1 + (config.routing == "both")
+        tested = load.retested * share**2 + load.test * (2 - share**2)
+        return load.train * (share * (passes_in_training(config) + 1) + views) + tested
 
     @classmethod
     def variant_title(cls, config: Config) -> str:

@@ -50,7 +50,7 @@ class Earlier:
             raise HidekitError(f"{kind} cannot take new classes.")
         # The model's shape and meaning stay. Its backbone is compared by content.
         fixed = {*method.declared_settings("Settings"), *declared(Input), *method.settled}
-        fixed = fixed - {*declared(Loop), "backbone"} | {"method", "scenario"}
+        fixed = fixed - {*declared(Loop), *method._unsettled, "backbone"} | {"method", "scenario"}
         changed = sorted(k for k in fixed if getattr(own, k, None) != getattr(config, k))
         if changed := changed + ["backbone"] * (not has_backbone(record, bank)):
             raise HidekitError(f"The saved model needs its own {listing(changed)}.")
