@@ -27,16 +27,18 @@ def own(tiny, tmp_path_factory):
 
 
 def test_the_committed_figures_are_those_of_the_committed_records(no_runs):
-    study = Study("laptop")
-    files = study.export()
-    assert {file.name for file in files} == {file.name for file in ROOT.glob("figures/*-laptop.*")}
+    studies = Study("laptop"), Study("overnight")
+    files = [file for study in studies for file in study.export()]
+    committed = (f for study in studies for f in ROOT.glob(f"figures/*-{study.scale}.*"))
+    assert {file.name for file in files} == {file.name for file in committed}
     for file in files:
         if file.suffix in (".csv", ".tex", ".md", ".json"):
             assert file.read_bytes() == (ROOT / "figures" / file.name).read_bytes(), (
                 "hidekit figures"
             )
-    assert {r["id"] for r in study.records()} == {f.stem for f in ROOT.glob("data/records/*")}
-    assert {config_of(record).keep_patches for record in study.records()} == {1}
+    records = [record for study in studies for record in study.records()]
+    assert {r["id"] for r in records} == {f.stem for f in ROOT.glob("data/records/*")}
+    assert {config_of(record).keep_patches for record in records} == {1}
 
 
 @pytest.mark.parametrize("scale", ["demo", "laptop", "overnight", "paper"])
