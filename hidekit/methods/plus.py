@@ -96,7 +96,7 @@ class HiDePlus(WithinTask):
             return self._learn_router_and_head(task)
         for view, module in self._views.items():
             old = list(unpack(self.kept, view, ClassStatistics))
-            if old and view == "latest":
+            if old and view == "latest" and not stopped:
                 matrix, shift = (part.float() for part in self._drift(task))
                 old = [
                     c._replace(centres=c.centres @ matrix + shift, factor=c.factor @ matrix)
