@@ -65,7 +65,11 @@ def hide_plus(study: Grid) -> Shown:
         streams["CIFAR-100 in 50 tasks"] = {"tasks": 50, "interim_share": 0.1}
         streams["Fashion-MNIST"] = {"data": "fashion-mnist", "tasks": 5, "test_per_class": 60}
         streams["PACS"] = {"data": "pacs"}
-    results = study.runs(methods, stream=study.streams(streams), seed=study.seeds)
+    first, *_ = streams = study.streams(streams)
+    for turn in (1, 2) if study.scale == "laptop" else ():  # The first stream has three seeds.
+        streams[f"{first}#{turn}"] = streams[first] | {"seed": study.config.seed + turn}
+    results = study.runs(methods, stream=streams, seed=study.seeds)
+    results["stream"] = results["stream"].str.partition("#")[0]
     *others, last = results["variant"].unique()
     claims = {f"Does {last} beat {other}?": (last, other) for other in others}
     return Shown(tabulate(results, within="stream"), judge(results, claims))
