@@ -109,8 +109,9 @@ def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
     tries = {}
     for cell in Study("laptop")._asked("tuning"):
         assert cell.config.split == "validation"
-        tries.setdefault(cell.config.method, set()).add(cell.config.key())
-    assert set(tries) == {m for m in METHODS if configure(method=m).method_class.trains}
+        tries.setdefault((cell.config.method, cell.config.backbone), set()).add(cell.config.key())
+    trained = [m for m in METHODS if configure(method=m).method_class.trains]
+    assert set(tries) == {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
     assert set(map(len, tries.values())) == {4}
 
 

@@ -1,6 +1,7 @@
 """Methods side by side: the HiDe-Prompt paper's empirical study and its main tables."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import pandas as pd
 import seaborn as sns
@@ -118,18 +119,19 @@ def methods(study: Grid) -> Shown:
 @figure("tuning", partial=True, scales=["laptop"])
 def tuning(study: Grid) -> Shown:
     """Four tries for each method on validation images, around its rates at other small scales."""
-    tries = {}
-    for name in (name for name, method in REGISTRY.items() if method.trains):
-        usual = configure("overnight", method=name, backbone=study.config.backbone)
+    tries, trained = {}, [name for name, method in REGISTRY.items() if method.trains]
+    for backbone, name in product(study.backbones(), trained):
+        usual = configure("overnight", method=name, backbone=backbone)
         factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
         if "lr" not in usual.method_class.declared_settings():
             factors = [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]
         for a, b in factors:
             lr, head_lr = float(f"{a * usual.lr:.1g}"), float(f"{b * usual.head_lr:.1g}")
             label = f"lr={lr:g}, " * (a != 1 or factors[0][0] != 1) + f"head_lr={head_lr:g}"
-            tries[f"{name} {label}"] = {"method": name, "lr": lr, "head_lr": head_lr}
+            settings = {"method": name, "backbone": backbone, "lr": lr, "head_lr": head_lr}
+            tries[f"{title(name)} on {title(backbone)}\t{label}"] = settings
     # HiDe+'s tries are read out with a router, so its default readout has had none of its own.
     streams = study.streams({"": {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}})
     results = study.runs(tries, split="validation", routing="corrected", stream=streams)
-    results["variant"] = results["variant"].str.partition(" ")[2]
+    results[["method", "variant"]] = results["variant"].str.split("\t", expand=True)
     return Shown(tabulate(results, ["faa"], within="method"))
