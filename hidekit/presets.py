@@ -26,9 +26,8 @@ SHORTHAND: dict[str, Callable[[Values], bool]] = {
     "published": lambda s: s["scale"] == "paper" or s["recipe"] == "released",
     "small": lambda s: not SHORTHAND["published"](s),
     # Where the best try of the study's `tuning` table replaces the small scales' rates.
-    "tuned": lambda s: (
-        SHORTHAND["small"](s) and (s["scale"], s["backbone"]) == ("laptop", "dinov2-small")
-    ),
+    "tuned": lambda s: all(holds(c, s) for c in ("small", "scale=laptop", "backbone=dinov2-small")),
+    "tuned-21k": lambda s: all(holds(c, s) for c in ("small", "scale=laptop", "backbone=sup-21k")),
     "scratch": lambda s: s["backbone"] in UNTRAINED,
     "pretrained": lambda s: s["backbone"] not in UNTRAINED,
     "supervised": lambda s: s["backbone"].startswith("sup-"),

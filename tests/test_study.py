@@ -115,6 +115,17 @@ def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
     assert set(map(len, tries.values())) == {4}
 
 
+def test_each_methods_rates_are_those_of_its_best_try(no_runs):
+    best = {}
+    for record in sorted(Study("laptop").records("tuning"), key=lambda record: record["faa"]):
+        config = config_of(record)
+        best[config.method, config.backbone] = (config.lr, config.head_lr)
+    assert {backbone for _, backbone in best} == {"dinov2-small", "sup-21k"}
+    for (method, backbone), rates in best.items():
+        usual = configure("laptop", method=method, backbone=backbone)
+        assert (usual.lr, usual.head_lr) == rates, (method, backbone)
+
+
 NEED_OTHER_DATA = ("tuning", "table3-grid", "table4-grid", "table7-grid")
 
 

@@ -34,6 +34,7 @@ class Coda(Pool):
         "": {"prompt_length": 4},
         "small": {"lr": 0.003},
         "tuned": {"lr": 0.009},
+        "tuned-21k": {"lr": 0.009},
         "published": {"lr": 0.001, "head_lr": 0.001, "schedule": "quarter-cosine"},
     }
 
