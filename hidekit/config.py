@@ -90,7 +90,13 @@ def converted(settings: Values, method: type[Method]) -> Values:
     return {key: convert(key, value, kinds[key].kind) for key, value in settings.items()}
 
 
-def _resolve(settings: Values) -> Values:
+def untuned_rates(method: str, backbone: str) -> tuple[float, float]:
+    """The `lr` and `head_lr` that a method's tries surround at `laptop` scale."""
+    values = _resolve({"scale": "laptop", "method": method, "backbone": backbone}, tuned=False)
+    return values["lr"], values["head_lr"]
+
+
+def _resolve(settings: Values, tuned: bool = True) -> Values:
     given = SCALES[settings["scale"]] | settings
     given["method"] = method_name(given.get("method", Settings.method))
     if arrays.is_in_memory(given.get("data")):
@@ -107,7 +113,7 @@ def _resolve(settings: Values) -> Values:
     values |= of_stream(values["data"], values["scenario"]) | fixed
     for recipes in (INPUTS, *method.all_recipes()):
         for conditions, recipe in recipes.items():
-            if all(holds(condition, values) for condition in conditions.split()):
+            if all(holds(c, values) and (tuned or c != "tuned") for c in conditions.split()):
                 for key, value in recipe.items():
                     check_choice("setting", key, kinds)
                     value = value(values) if callable(value) else value

@@ -25,9 +25,8 @@ _CHARACTERS = {"digits", "rotated-digits", "mnist", "notmnist", "svhn"}
 SHORTHAND: dict[str, Callable[[Values], bool]] = {
     "published": lambda s: s["scale"] == "paper" or s["recipe"] == "released",
     "small": lambda s: not SHORTHAND["published"](s),
-    # Where the best try of the study's `tuning` table replaces the small scales' rates.
-    "tuned": lambda s: all(holds(c, s) for c in ("small", "scale=laptop", "backbone=dinov2-small")),
-    "tuned-21k": lambda s: all(holds(c, s) for c in ("small", "scale=laptop", "backbone=sup-21k")),
+    # Where a backbone's best try in the study's `tuning` table replaces the small scales' rates.
+    "tuned": lambda s: holds("small", s) and holds("scale=laptop", s),
     "scratch": lambda s: s["backbone"] in UNTRAINED,
     "pretrained": lambda s: s["backbone"] not in UNTRAINED,
     "supervised": lambda s: s["backbone"].startswith("sup-"),

@@ -34,8 +34,8 @@ class DualPrompt(Pool):
     recipes = {
         "prompt_blocks=1|2": {"shared_blocks": lambda so_far: so_far["prompt_blocks"] - 1},
         "small": {"lr": 0.1},
-        "tuned": {"lr": 0.3},
-        "tuned-21k": {"head_lr": 0.03},
+        "tuned backbone=dinov2-small": {"lr": 0.3},
+        "tuned backbone=sup-21k": {"head_lr": 0.03},
         "published": {"prompt_length": 20},
         "published data=five-datasets": {"key_weight": 0.5},
         "recipe=released": RELEASED,

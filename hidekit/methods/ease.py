@@ -40,7 +40,7 @@ class EASE(Method):
     Settings = Choice
     recipes = {
         "small": {"optimiser": "adam", "lr": 0.001, "head_lr": 0.01},
-        "tuned": {"lr": 0.0003},
+        "tuned backbone=dinov2-small": {"lr": 0.0003},
         "published": {"lr": 0.025, "head_lr": 0.025, "schedule": "cosine", "batch_size": 48}
         | {"epochs": 20},
     }

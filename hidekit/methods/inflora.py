@@ -69,7 +69,7 @@ class InfLoRA(WithHead):
     recipes = {
         "": {"rank": 10},
         "small": {"lr": 0.001},
-        "tuned": {"lr": 0.0003},
+        "tuned backbone=dinov2-small": {"lr": 0.0003},
         "published": {"lr": 0.0005, "head_lr": 0.0005, "schedule": "quarter-cosine", "epochs": 20},
     }
 

@@ -85,7 +85,7 @@ class HiDePlus(WithinTask):
         "": {"module": "lora", "lr": 0.001, "schedule": "cosine", "cr_weight": 0},
         "blend=True scenario!=task": {"routing": "both"},  # A given task names its module.
         "routing=both|first": {"trained_tasks": 10},
-        "tuned": {"head_lr": 0.003},
+        "tuned backbone=dinov2-small": {"head_lr": 0.003},
     }
 
     def learn(self, task: Task) -> None:

@@ -162,8 +162,8 @@ class RanPAC(RandomProjection):
     Settings = Choice
     recipes = {
         "small": {"optimiser": "adam", "lr": 0.001, "head_lr": 0.01},
-        "tuned": {"head_lr": 0.03},
-        "tuned-21k": {"lr": 0.003},
+        "tuned backbone=dinov2-small": {"head_lr": 0.03},
+        "tuned backbone=sup-21k": {"lr": 0.003},
         "published": {"lr": 0.01, "head_lr": 0.01, "schedule": "cosine", "batch_size": 48}
         | {"epochs": 20},
     }

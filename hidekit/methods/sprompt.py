@@ -20,7 +20,7 @@ class SPromptPlus(Naive):
     )
     recipes = {
         "small module=prefix": {"lr": 0.1},
-        "tuned module=prefix": {"lr": 0.3},
+        "tuned backbone=dinov2-small module=prefix": {"lr": 0.3},
         "published": {"prompt_length": 20},
         "recipe=released": RELEASED,
         "recipe=released data=five-datasets": {"prompt_length": 40},

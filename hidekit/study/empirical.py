@@ -7,7 +7,7 @@ import pandas as pd
 import seaborn as sns
 
 from hidekit import figures, probes
-from hidekit.config import configure
+from hidekit.config import configure, untuned_rates
 from hidekit.methods import METHODS as REGISTRY
 from hidekit.records import title
 from hidekit.study.findings import judge
@@ -118,20 +118,18 @@ def methods(study: Grid) -> Shown:
 
 @figure("tuning", partial=True, scales=["laptop"])
 def tuning(study: Grid) -> Shown:
-    """Four tries for each method on validation images, around its rates at other small scales."""
+    """Four tries for each method and backbone, on validation images."""
     tries, trained = {}, [name for name, method in REGISTRY.items() if method.trains]
     for backbone, name in product(study.backbones(), trained):
-        usual = configure("overnight", method=name, backbone=backbone)
+        usual, has_lr = untuned_rates(name, backbone), "lr" in REGISTRY[name].declared_settings()
         factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
-        if "lr" not in usual.method_class.declared_settings():
-            factors = [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]
-        for a, b in factors:
-            lr, head_lr = float(f"{a * usual.lr:.1g}"), float(f"{b * usual.head_lr:.1g}")
-            label = f"lr={lr:g}, " * (a != 1 or factors[0][0] != 1) + f"head_lr={head_lr:g}"
+        for a, b in factors if has_lr else [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]:
+            lr, head_lr = float(f"{a * usual[0]:.1g}"), float(f"{b * usual[1]:.1g}")
+            label = f"lr={lr:g}, " * has_lr + f"head_lr={head_lr:g}"
             settings = {"method": name, "backbone": backbone, "lr": lr, "head_lr": head_lr}
-            tries[f"{title(name)} on {title(backbone)}\t{label}"] = settings
+            tries[f"{title(name)} on {title(backbone)}", label] = settings
     # HiDe+'s tries are read out with a router, so its default readout has had none of its own.
     streams = study.streams({"": {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}})
     results = study.runs(tries, split="validation", routing="corrected", stream=streams)
-    results[["method", "variant"]] = results["variant"].str.split("\t", expand=True)
+    results[["method", "variant"]] = results["variant"].tolist()
     return Shown(tabulate(results, ["faa"], within="method"))

@@ -81,7 +81,7 @@ class APG(WholeNetwork):
         "small": {"lr": 0.001, "crop": 1, "flip": False, "distort": False}
         | {"knowledge_epochs": 10, "knowledge_growth": 0, "knowledge_draws": 16}
         | {"knowledge_batch": 128},
-        "tuned": {"lr": 0.0003},
+        "tuned backbone=dinov2-small": {"lr": 0.0003},
         "small scratch": {"generator_block": 4},
         "small scratch scale=laptop": {"head_lr": 0.01, "knowledge_draws": 1000},
         # The released configurations.

@@ -65,8 +65,7 @@ class HiDe(WithinTask):
     recipes = {
         "small": {"align_steps": 60, "align_samples": 8, "align_lr": 0.4},
         "small scale=demo|overnight": {"align_steps": 600, "align_lr": 0.1},
-        "tuned module=prefix": {"lr": 0.09},
-        "tuned-21k module=prefix": {"lr": 0.09},
+        "tuned backbone=dinov2-small|sup-21k module=prefix": {"lr": 0.09},
         "small module=input": {"lr": 0.1},
         "small module=lora|adapter": {"lr": 0.003},
         "small module=film": {"lr": 0.01},
