@@ -179,6 +179,14 @@ def test_progress_rises_to_the_end_and_names_each_stage(tiny):
     assert 0.9 < shares[-1] <= 1
 
 
+def test_progress_leaves_room_for_images_that_only_the_last_stage_scores(tiny):
+    shares = {}
+    with progress.listening(shares.__setitem__):
+        hidekit.run(**tiny, method="coda", epochs=1, interim_share=0.2)
+    assert shares["task 2"] < 0.6  # Less than its two thirds of the tasks.
+    assert shares["task 3"] > 0.9
+
+
 def test_a_terminal_gets_a_bar_with_the_time_left(tiny, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_BAR", progress._BAR | {"delay": 0, "mininterval": 0})
     hidekit.run(**tiny)

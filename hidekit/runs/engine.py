@@ -93,8 +93,11 @@ class Job:
         for partial in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):  # Left by a kill.
             partial.unlink()
         (reused, reused_stages), left = self.reusable(), self.tasks[len(stages) :]
-        each = self.method.cost_in_passes(config, self.load()) / len(self.tasks)
-        with progress.job(each * len(left)) as meter:
+        cost = self.method.cost_in_passes(config, self.load())
+        # The test images that only the last stage scores take about two passes each.
+        late = min(cost, 2 * (1 - config.interim_share) * len(stream.test))
+        each = (cost - late) / len(self.tasks)
+        with progress.job(each * len(left) + late) as meter:
             stream.check_readable()
             skipped = self._check_users_data() if sources.is_users_own(config.data) else {}
             for count, index in enumerate(left, 1):
