@@ -40,6 +40,8 @@ INPUTS: Recipes = {
     "scale=demo backbone=sup-21k": {"image_size": 64},
     "scale=laptop backbone=dinov2-small": {"image_size": 84},
     "scale=laptop backbone=sup-21k": {"image_size": 128},
+    # Fig. 2, which it serves, reads only the last stage.
+    "scale=laptop backbone=facebook/dinov2-base": {"interim_share": 0.2},
     "backbone=scratch-small": {"image_size": 28},
     "small": {"normalise": "native"},
     "data=cifar100": {"normalise": "native"},

@@ -8,6 +8,7 @@ from test_variants import NearestHead
 
 import hidekit
 from hidekit import HidekitError, downloads
+from hidekit.backbone.weights import SHAPES
 from hidekit.config import configure
 from hidekit.records import config_of
 from hidekit.runs.engine import Job
@@ -111,8 +112,23 @@ def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
         assert cell.config.split == "validation"
         tries.setdefault((cell.config.method, cell.config.backbone), set()).add(cell.config.key())
     trained = [m for m in METHODS if configure(method=m).method_class.trains]
-    assert set(tries) == {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
+    fig2 = {(cell.config.method, cell.config.backbone) for cell in Study("laptop")._asked("fig2")}
+    on_both = {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
+    assert set(tries) == on_both | {(m, b) for m, b in fig2 if m in trained}
     assert set(map(len, tries.values())) == {4}
+
+
+BACKBONES_OF_FIG2 = ("dinov2-small", "facebook/dinov2-base", "sup-21k")
+
+
+def test_fig2_has_two_pretrainings_of_one_size(no_runs):
+    configs = {cell.config.backbone: cell.config for cell in Study("laptop")._asked("fig2")}
+    assert tuple(configs) == BACKBONES_OF_FIG2
+    sizes = {
+        (*SHAPES[name][:2], configs[name].image_size / SHAPES[name][2], configs[name].epochs)
+        for name in BACKBONES_OF_FIG2[1:]
+    }
+    assert sizes == {(768, 12, 8, 1)}  # Width, depth, patches along a side, and epochs.
 
 
 def test_each_methods_rates_are_those_of_its_best_try(no_runs):
@@ -120,7 +136,7 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
     for record in sorted(Study("laptop").records("tuning"), key=lambda record: record["faa"]):
         config = config_of(record)
         best[config.method, config.backbone] = (config.lr, config.head_lr)
-    assert {backbone for _, backbone in best} == {"dinov2-small", "sup-21k"}
+    assert {backbone for _, backbone in best} == set(BACKBONES_OF_FIG2)
     for (method, backbone), rates in best.items():
         usual = configure("laptop", method=method, backbone=backbone)
         assert (usual.lr, usual.head_lr) == rates, (method, backbone)

@@ -33,7 +33,7 @@ class Coda(Pool):
     recipes = {
         "": {"prompt_length": 4},
         "small": {"lr": 0.003},
-        "tuned backbone=dinov2-small|sup-21k": {"lr": 0.009},
+        "tuned backbone=dinov2-small|sup-21k|facebook/dinov2-base": {"lr": 0.009},
         "published": {"lr": 0.001, "head_lr": 0.001, "schedule": "quarter-cosine"},
     }
 

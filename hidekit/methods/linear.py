@@ -12,7 +12,10 @@ from hidekit.methods.trainer import RELEASED, Batch, is_plain, passes_in_trainin
 class LinearHead(WithHead):
     name, title, colour = "linear", "Linear (control)", "#888888"
     without_settings = ("lr",)
-    recipes = {"recipe=released": RELEASED}
+    recipes = {
+        "tuned backbone=facebook/dinov2-base": {"head_lr": 0.003},
+        "recipe=released": RELEASED,
+    }
 
     def learn(self, task: Task) -> None:
         config, bank, head = self.config, self.bank, new_head(self, task)

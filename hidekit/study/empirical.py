@@ -18,7 +18,7 @@ from hidekit.study.tables import tabulate
 @figure("fig2", probes.cka_by_task, probed="S-Prompt++", partial=True)
 def fig2(study: Grid) -> Shown:
     METHODS = ["linear", "l2p", "dualprompt", "sprompt", "sprompt++", "coda"]
-    BACKBONES = study.backbones()  # Or ["dinov2-small", "sup-21k"].
+    BACKBONES = study.backbones(also=["facebook/dinov2-base"])  # Or a list of your own.
     DATA = study.benchmarks("cifar100", "imagenet-r")
 
     results = study.runs(METHODS, data=DATA, backbone=BACKBONES, seed=study.seeds).dropna()
@@ -120,7 +120,10 @@ def methods(study: Grid) -> Shown:
 def tuning(study: Grid) -> Shown:
     """Four tries for each method and backbone, on validation images."""
     tries, trained = {}, [name for name, method in REGISTRY.items() if method.trains]
-    for backbone, name in product(study.backbones(), trained):
+    of_fig2 = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
+    for backbone, name in product(study.backbones(also=[base := "facebook/dinov2-base"]), trained):
+        if backbone == base and name not in of_fig2:
+            continue
         usual, has_lr = untuned_rates(name, backbone), "lr" in REGISTRY[name].declared_settings()
         factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
         for a, b in factors if has_lr else [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]:

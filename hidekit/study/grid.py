@@ -139,12 +139,15 @@ class Grid:
     def seeds(self) -> list[int]:
         return [self.config.seed + turn for turn in range(3 if self.scale == "paper" else 1)]
 
-    def backbones(self, *of_paper: str) -> list[str]:
-        """The paper's at `paper` scale. A smaller scale has its own, and `laptop` Sup-21K too."""
+    def backbones(self, *of_paper: str, also: Sequence[str] = ()) -> list[str]:
+        """The paper's at `paper` scale, and otherwise the scale's own.
+
+        `laptop` adds Sup-21K and `also`, which it shows where they have records.
+        """
         if self.scale == "paper" and "backbone" not in self._given:
             return list(of_paper or PAPER_BACKBONES)
-        second = self.scale == "laptop" and "backbone" not in self._given
-        return [self.config.backbone, *[IfRecorded("sup-21k")] * second]
+        more = self.scale == "laptop" and "backbone" not in self._given
+        return [self.config.backbone, *map(IfRecorded, [*also, "sup-21k"] if more else [])]
 
     def benchmarks(self, *of_paper: str) -> list[str]:
         """The paper's data sets. At a smaller scale, its own stands in for CIFAR-100."""
