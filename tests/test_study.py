@@ -111,7 +111,7 @@ def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
     for cell in Study("laptop")._asked("tuning"):
         assert cell.config.split == "validation"
         tries.setdefault((cell.config.method, cell.config.backbone), set()).add(cell.config.key())
-    trained = [m for m in METHODS if configure(method=m).method_class.trains]
+    trained = {m for m in METHODS if configure(method=m).method_class.trains} - {"naive", "sprompt"}
     fig2 = {(cell.config.method, cell.config.backbone) for cell in Study("laptop")._asked("fig2")}
     on_both = {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
     assert set(tries) == on_both | {(m, b) for m, b in fig2 if m in trained}

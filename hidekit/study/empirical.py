@@ -119,7 +119,8 @@ def methods(study: Grid) -> Shown:
 @figure("tuning", partial=True, scales=["laptop"])
 def tuning(study: Grid) -> Shown:
     """Four tries for each method and backbone, on validation images."""
-    tries, trained = {}, [name for name, method in REGISTRY.items() if method.trains]
+    borrow = ("naive", "sprompt")  # They take the rates of HiDe-Prompt and S-Prompt++.
+    tries, trained = {}, [n for n, method in REGISTRY.items() if method.trains and n not in borrow]
     of_fig2 = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
     for backbone, name in product(study.backbones(also=[base := "facebook/dinov2-base"]), trained):
         if backbone == base and name not in of_fig2:
