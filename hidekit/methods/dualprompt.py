@@ -36,6 +36,7 @@ class DualPrompt(Pool):
         "small": {"lr": 0.1},
         "tuned backbone=dinov2-small": {"lr": 0.3},
         "tuned backbone=sup-21k": {"head_lr": 0.03},
+        "tuned backbone=facebook/dinov2-base": {"head_lr": 0.003},
         "published": {"prompt_length": 20},
         "published data=five-datasets": {"key_weight": 0.5},
         "recipe=released": RELEASED,

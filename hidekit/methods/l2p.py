@@ -34,7 +34,7 @@ class L2P(Pool):
         # Four tokens beside 36 patches: about the share that the published 25 have beside 196.
         "small": {"lr": 0.01, "pool_size": 10, "top_k": 4, "prompt_length": 1}
         | {"prompt_scale": 0.02},  # Few steps cannot undo tokens far larger than the image's.
-        "tuned backbone=sup-21k": {"lr": 0.03},
+        "tuned backbone=sup-21k|facebook/dinov2-base": {"lr": 0.03},
         "published data!=imagenet-r|cub200|five-datasets": {"epochs": 10},
         "recipe=released": RELEASED | {"pool_size": 10, "top_k": 4},
         "recipe=released data=five-datasets": {"pool_size": 20, "prompt_length": 10}
