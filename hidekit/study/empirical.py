@@ -1,7 +1,6 @@
 """Methods side by side: the HiDe-Prompt paper's empirical study and its main tables."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import pandas as pd
 import seaborn as sns
@@ -120,11 +119,11 @@ def methods(study: Grid) -> Shown:
 def tuning(study: Grid) -> Shown:
     """Four tries for each method and backbone, on validation images."""
     borrow = ("naive", "sprompt")  # They take the rates of HiDe-Prompt and S-Prompt++.
-    tries, trained = {}, [n for n, method in REGISTRY.items() if method.trains and n not in borrow]
-    of_fig2 = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
-    for backbone, name in product(study.backbones(also=[base := "facebook/dinov2-base"]), trained):
-        if backbone == base and name not in of_fig2:
-            continue
+    trained = [n for n, method in REGISTRY.items() if method.trains and n not in borrow]
+    only = {"facebook/dinov2-base": ["linear", "l2p", "dualprompt", "sprompt++", "coda"]}  # Fig. 2
+    pairs = [(b, name) for b in study.backbones(also=[*only]) for name in only.get(b, trained)]
+    tries = {}
+    for backbone, name in pairs:
         usual, has_lr = untuned_rates(name, backbone), "lr" in REGISTRY[name].declared_settings()
         factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
         for a, b in factors if has_lr else [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]:
