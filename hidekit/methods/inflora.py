@@ -70,6 +70,7 @@ class InfLoRA(WithHead):
         "": {"rank": 10},
         "small": {"lr": 0.001},
         "tuned backbone=dinov2-small": {"lr": 0.0003},
+        "tuned backbone=sup-21k": {"lr": 0.003},
         "published": {"lr": 0.0005, "head_lr": 0.0005, "schedule": "quarter-cosine", "epochs": 20},
     }
 

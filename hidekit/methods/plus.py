@@ -86,6 +86,7 @@ class HiDePlus(WithinTask):
         "blend=True scenario!=task": {"routing": "both"},  # A given task names its module.
         "routing=both|first": {"trained_tasks": 10},
         "tuned backbone=dinov2-small": {"head_lr": 0.003},
+        "tuned backbone=sup-21k": {"lr": 0.003},
     }
 
     def learn(self, task: Task) -> None:
