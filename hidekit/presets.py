@@ -26,7 +26,7 @@ SHORTHAND: dict[str, Callable[[Values], bool]] = {
     "published": lambda s: s["scale"] == "paper" or s["recipe"] == "released",
     "small": lambda s: not SHORTHAND["published"](s),
     # Where a backbone's best try in the study's `tuning` table replaces the small scales' rates.
-    "tuned": lambda s: holds("small", s) and holds("scale=laptop", s),
+    "tuned": lambda s: holds("small", s) and holds("scale=laptop|overnight", s),
     "scratch": lambda s: s["backbone"] in UNTRAINED,
     "pretrained": lambda s: s["backbone"] not in UNTRAINED,
     "supervised": lambda s: s["backbone"].startswith("sup-"),

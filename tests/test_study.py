@@ -138,8 +138,9 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
         best[config.method, config.backbone] = (config.lr, config.head_lr)
     assert {backbone for _, backbone in best} == set(BACKBONES_OF_FIG2)
     for (method, backbone), rates in best.items():
-        usual = configure("laptop", method=method, backbone=backbone)
-        assert (usual.lr, usual.head_lr) == rates, (method, backbone)
+        for scale in ["laptop"] if method == "hide" else ["laptop", "overnight"]:
+            usual = configure(scale, method=method, backbone=backbone)
+            assert (usual.lr, usual.head_lr) == rates, (scale, method, backbone)
 
 
 NEED_OTHER_DATA = ("tuning", "table3-grid", "table4-grid", "table7-grid")
