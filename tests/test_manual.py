@@ -14,7 +14,7 @@ from hidekit import cli, presets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [page for page in PAGES if re.search("```(python|sh)", page.read_text())]
-TOO_LONG = {"lab", "figures", "reproduce", "paper"}  # These are only parsed.
+TOO_LONG = {"lab", "figures", "reproduce", "overnight", "paper"}  # These are only parsed.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
