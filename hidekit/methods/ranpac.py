@@ -45,21 +45,23 @@ class RandomProjection(Frozen):
         if task.index == 0:
             random = generator(seed, "projection")
             self.kept["projection"] = torch.randn(features.shape[1], size, generator=random)
+        device = self.bank.device if self.bank.device.type == "cuda" else "cpu"  # MPS has no fp64.
         onehot = F.one_hot(task.labels - task.classes.start).double()
         order = torch.randperm(len(onehot), generator=generator(seed, "ridge", task.index))
         held, fit = (
-            self._rotated(features[rows], onehot[rows])
+            self._rotated(features[rows].to(device), onehot[rows].to(device))
             for rows in order.tensor_split([len(order) // 5])
         )
         ridge = choose_ridge(fit, held, size)
         self.append("ridges", torch.tensor([ridge], dtype=torch.float64))
         rows = torch.cat([held, fit])
         del held, fit
-        targets = self.append("targets", rows[:, size:].T @ rows[:, :size])  # Cᵀ
+        targets = self.append("targets", (rows[:, size:].T @ rows[:, :size]).cpu())  # Cᵀ
         # Rotating a task's rows keeps HᵀH and leaves no single image's features behind.
-        factor = self.append("factor", triangle(rows[:, :size]))
-        factor = self.kept["factor"] = triangle(factor) if len(factor) > size else factor
-        self.kept["weight"] = solve_ridge(factor, targets.T, ridge).T
+        factor = self.append("factor", triangle(rows[:, :size]).cpu()).to(device)
+        factor = triangle(factor) if len(factor) > size else factor
+        self.kept["factor"] = factor.cpu()
+        self.kept["weight"] = solve_ridge(factor, targets.T.to(device), ridge).T.cpu()
         progress.advance(f"ridge regression of task {task.index + 1}", 0)
 
     def score(self, features: Tensor) -> Tensor:
@@ -67,7 +69,7 @@ class RandomProjection(Frozen):
         return torch.cat(scores).float()
 
     def _project(self, features: Tensor) -> Tensor:
-        return (features.double() @ self.kept["projection"].double()).relu()
+        return (features.double() @ self.kept["projection"].to(features.device).double()).relu()
 
     def _rotated(self, features: Tensor, onehot: Tensor) -> Tensor:
         """[H Y], rotated into as few rows as it has columns. Every squared error stays the same."""
