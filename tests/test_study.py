@@ -38,6 +38,7 @@ def test_the_committed_figures_are_those_of_the_committed_records(no_runs):
                 "hidekit figures"
             )
     records = [record for study in studies for record in study.records()]
+    records += Study("paper", recipe="standard").records("accuracy")
     assert {r["id"] for r in records} == {f.stem for f in ROOT.glob("data/records/*")}
     assert {config_of(record).keep_patches for record in records} == {1}
 
@@ -99,6 +100,9 @@ def test_a_small_scale_runs_the_rest_of_the_grid_only_if_asked(no_runs):
     study = Study("laptop")
     assert study.plan("table8").empty
     assert len(Study("laptop", whole_grid=True).plan("table8")) == 12
+    whole = ("whole-benchmark", "whole-rates")
+    assert Study("overnight", fresh=True).plan(*whole).empty
+    assert len(Study("overnight", fresh=True, whole_grid=True).plan(*whole)) == 14 + 5 + 4
     assert "Not run at laptop scale" in study.findings("table8").text
     study.reproduce("table2")
     assert "not run" in study.export("table2")[1].read_text()
@@ -138,12 +142,13 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
         best[config.method, config.backbone] = (config.lr, config.head_lr)
     assert {backbone for _, backbone in best} == set(BACKBONES_OF_FIG2)
     for (method, backbone), rates in best.items():
-        for scale in ["laptop"] if method == "hide" else ["laptop", "overnight"]:
+        for scale in ("laptop", "overnight"):
             usual = configure(scale, method=method, backbone=backbone)
             assert (usual.lr, usual.head_lr) == rates, (scale, method, backbone)
 
 
 NEED_OTHER_DATA = ("tuning", "table3-grid", "table4-grid", "table7-grid")
+NEED_OTHER_DATA += ("whole-benchmark", "whole-rates")
 
 
 def test_every_figure_draws_on_a_users_own_data_and_exports_without_the_backbone(

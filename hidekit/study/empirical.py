@@ -1,6 +1,7 @@
 """Methods side by side: the HiDe-Prompt paper's empirical study and its main tables."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import seaborn as sns
@@ -8,6 +9,7 @@ import seaborn as sns
 from hidekit import figures, probes
 from hidekit.config import configure, untuned_rates
 from hidekit.methods import METHODS as REGISTRY
+from hidekit.presets import Values
 from hidekit.records import title
 from hidekit.study.findings import judge
 from hidekit.study.grid import Grid, IfRecorded, Shown, figure
@@ -95,6 +97,43 @@ def table6(study: Grid) -> Shown:
     )
     claims = {"Does CODA-Prompt need its low, falling rate?": (cosine, high)}
     return Shown(tabulate(results, ["faa"], paper="6"), judge(results, claims, paper="6"))
+
+
+def _whole(study: Grid, variants: Any) -> pd.DataFrame:
+    """With all training images. That takes a CPU days, so only `whole_grid` runs it."""
+    return study.runs(variants, data=IfRecorded(study.config.data), train_per_class=[None])
+
+
+@figure("whole-benchmark", partial=True, scales=["overnight"])
+def whole_benchmark(study: Grid) -> Shown:
+    """Table 1, with the methods that came after it."""
+    names = ["linear", "ncm", "lda", "ranpac-frozen", "l2p", "dualprompt", "sprompt++", "coda"]
+    names += ["ranpac", "inflora", "ease", "hide+"]
+    methods: Values = {title(name): {"method": name} for name in names}
+    methods["HiDe+, first module"] = {"method": "hide+", "routing": "first"}
+    results = _whole(study, methods | {"HiDe-Prompt": {"method": "hide"}})
+    claims = {f"Does HiDe-Prompt beat {name}?": ("HiDe-Prompt", name) for name in methods}
+    return Shown(tabulate(results, paper="1"), judge(results, claims, paper="1"))
+
+
+@figure("whole-rates", partial=True, scales=["overnight"])
+def whole_rates(study: Grid) -> Shown:
+    """Five times the steps, at the rate that `tuning` chose and at a fifth of it."""
+    held_out, variants = {"split": "validation", "test_per_class": 40}, dict[Any, Values]()
+    for images, settings, names in [
+        ("Test", {}, ["coda", "ranpac", "inflora", "hide+", "hide"]),
+        ("Validation", held_out, ["hide+", "hide"]),
+    ]:
+        for name in names:
+            usual = configure(study.scale, method=name, backbone=study.config.backbone).lr
+            for lr in (usual, round(usual / 5, 9)):
+                variants[images, f"{title(name)}, lr={lr:g}"] = {
+                    "method": name,
+                    "lr": lr,
+                } | settings
+    results = _whole(study, variants)
+    results[["images", "variant"]] = results["variant"].tolist()
+    return Shown(tabulate(results, within="images"))
 
 
 def _every(study: Grid) -> pd.DataFrame:

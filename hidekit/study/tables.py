@@ -60,9 +60,11 @@ def protocols(results: pd.DataFrame, table: str | None) -> str:
     if not configs or configs[0].scale == "paper":
         return f"The paper's values are from its Table {table}.{batch}"
     each = " or ".join(sorted({f"{c.epochs} at {c.image_size} px" for c in configs}))
+    count = configs[0].train_per_class
+    images = f"{count} images a class" if count else "all of them too"
     return (
         f"The paper's Table {table} has all training images, and 5 or more epochs at 224 px. Ours "
-        f"has {configs[0].train_per_class or 'all'} images a class, and epochs: {each}.{batch}"
+        f"has {images}, and epochs: {each}.{batch}"
     )
 
 

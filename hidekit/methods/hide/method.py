@@ -65,8 +65,7 @@ class HiDe(WithinTask):
     recipes = {
         "small": {"align_steps": 60, "align_samples": 8, "align_lr": 0.4},
         "small scale=demo|overnight": {"align_steps": 600, "align_lr": 0.1},
-        # The study's `overnight` results have the usual rate; this one has not been run there.
-        "tuned scale=laptop backbone=dinov2-small|sup-21k module=prefix": {"lr": 0.09},
+        "tuned backbone=dinov2-small|sup-21k module=prefix": {"lr": 0.09},
         "small module=input": {"lr": 0.1},
         "small module=lora|adapter": {"lr": 0.003},
         "small module=film": {"lr": 0.01},
