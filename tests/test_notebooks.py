@@ -13,7 +13,7 @@ SMALLER = """
 from hidekit import HiDe, presets
 from hidekit.methods import trainer
 
-presets.SCALES["demo"] |= {"train_per_class": 6, "test_per_class": 6}
+presets.SCALES["demo"] |= {"train_per_class": 6, "test_per_class": 3}
 presets.INPUTS["scale=demo backbone=dinov2-small"]["image_size"] = 28
 trainer.RECIPES["small scale=demo"]["epochs"] = 1
 HiDe.recipes["small scale=demo"]["align_steps"] = 50
@@ -21,8 +21,11 @@ HiDe.recipes["small scale=demo"]["align_steps"] = 50
 OFFLINE = """
 import contextvars
 from hidekit import downloads
+from hidekit.figures import saving
 
 downloads._allowed = contextvars.ContextVar("downloads", default=False)
+# test_study.py renders the shipped records' figures for export.
+saving._render = lambda *_: dict.fromkeys((".pdf", ".svg", ".png"), b"")
 """
 
 
