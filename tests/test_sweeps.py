@@ -1,8 +1,9 @@
 import os
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor
+import time
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pandas as pd
@@ -121,16 +122,17 @@ def test_each_gpu_has_a_worker_and_a_crash_costs_only_its_own_runs(tiny, tmp_pat
 def test_a_job_that_slurm_pre_empts_resumes(tiny, tmp_path, monkeypatch):
     settings, options = tiny | {"epochs": 30}, {"gpus_per_node": None, "cpus_per_task": 1, "mem": 0}
     start = partial(hidekit.sweep, **settings, method=["hide", "ncm"], on="slurm", slurm=options)
-    with ThreadPoolExecutor(1) as pool, slurm.cluster(tmp_path / "slurm", monkeypatch):
-        sweep = pool.submit(start)
+    with ThreadPool(1) as pool, slurm.cluster(tmp_path / "slurm", monkeypatch):
+        sweep = pool.apply_async(start)  # On a failure, this kind of pool does not wait for it.
         (model,) = slurm.wait_for(lambda: list(tmp_path.glob("runs/hide-*/model.*")), "a task")
         before = store.read_model(model.parent)[1]
         job = slurm.output("squeue", "-h", "-o", "%F").split()[0] + "_0"
         slurm.output("scancel", "--signal=USR2", job)  # What Slurm sends before it pre-empts.
         slurm.wait_for(lambda: slurm.output("squeue", "-h", "-t", "PD", "-j", job), "the queue")
         assert not model.with_name(store.RECORD).exists()
+        time.sleep(1.1)  # Slurm fails a job that starts in the second in which it was stopped.
         slurm.output("scontrol", "update", f"JobId={job}", "StartTime=now")
-        table = sweep.result(timeout=120)
+        table = sweep.get(timeout=120)
     assert table["error"].isna().all()
     assert store.read_model(model.parent)[1][: len(before)] == before  # Even their timings.
     assert Path(table["run_dir"][0]) == model.parent
