@@ -13,10 +13,10 @@ SMALLER = """
 from hidekit import HiDe, presets
 from hidekit.methods import trainer
 
-presets.SCALES["demo"] |= {"train_per_class": 6, "test_per_class": 3}
+presets.SCALES["demo"] |= {"train_per_class": 6, "test_per_class": 6}
 presets.INPUTS["scale=demo backbone=dinov2-small"]["image_size"] = 28
 trainer.RECIPES["small scale=demo"]["epochs"] = 1
-HiDe.recipes["small scale=demo"]["align_steps"] = 50
+HiDe.recipes["small scale=demo|overnight"]["align_steps"] = 50
 """
 OFFLINE = """
 import contextvars
@@ -53,10 +53,9 @@ def execute(files, folder, scale, startup, edit=("", ""), **env):
     """The notebooks one after another, in one kernel."""
     first, *rest = (nbformat.reads(file.read_text().replace(*edit), 4) for file in files)
     first.cells += [cell for notebook in rest for cell in notebook.cells]
+    first.cells.insert(0, nbformat.v4.new_code_cell(startup))
     for number, cell in enumerate(first.cells):
         cell.id = f"cell-{number}"
-    (profile := folder / "ipython/profile_default/startup").mkdir(parents=True, exist_ok=True)
-    (profile / "test.py").write_text(startup)
     (folder / "notebooks").mkdir(exist_ok=True)
     nbformat.write(first, copy := folder / "notebooks" / files[0].name)
     with patch.dict(os.environ, env, IPYTHONDIR=str(folder / "ipython"), HIDEKIT_SCALE=scale):
