@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.distributions import MultivariateNormal
 from torchvision.transforms import v2
 
+from hidekit.backbone.bank import Bank
 from hidekit.backbone.loading import load_vit
-from hidekit.bank import Bank
-from hidekit.config import Config
 from hidekit.data.images import Image
 from hidekit.data.stream import Stream, Task, class_tasks
+from hidekit.runs.config import Config
 
 ALIGN_EPOCHS, TII_SAMPLES, TAP_SAMPLES = 30, 24, 120
 Gaussians = list[tuple[Tensor, Tensor]]

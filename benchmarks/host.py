@@ -14,8 +14,8 @@ import torch
 from measuring import measure, settings_of, timed, write_backbone
 
 import hidekit
-from hidekit import bank, tensors
-from hidekit.backbone import kernels
+from hidekit.backbone import bank, kernels
+from hidekit.core import tensors
 from hidekit.methods.base import pack
 from hidekit.methods.hide.statistics import summarise
 

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from measuring import timed, write_backbone
 
 import hidekit
-from hidekit.bank import Bank
-from hidekit.config import configure
+from hidekit.backbone.bank import Bank
 from hidekit.data.division import load_stream
+from hidekit.runs.config import configure
 
 METHODS = ["lda", "ranpac-frozen", "linear", "l2p", "dualprompt", "sprompt++", "coda", "hide"]
 METHODS += ["ranpac"]

@@ -11,14 +11,14 @@ from measuring import measure, settings_of, timed
 
 import hidekit
 from hidekit.backbone import kernels
-from hidekit.bank import Bank
-from hidekit.config import Config, configure
+from hidekit.backbone.bank import Bank
+from hidekit.core.hardware import DTYPES, generator
 from hidekit.data.division import load_stream
 from hidekit.data.pixels import stack
-from hidekit.hardware import DTYPES, generator
 from hidekit.methods.hide.statistics import Mixtures, summarise
 from hidekit.methods.hide.tap import align
 from hidekit.methods.trainer import Batch
+from hidekit.runs.config import Config, configure
 from hidekit.runs.shelf import shape
 
 SMALL = {"data": "digits", "tasks": 2, "classes_per_task": 2, "flip": True}

@@ -7,13 +7,13 @@ and `widgets`. Those four load on first use, so that training needs no plotting 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 
 if TYPE_CHECKING:
     from hidekit import figures, probes, study, widgets
-    from hidekit.comparing import compare, summarise
     from hidekit.methods.base import Method
     from hidekit.methods.hide.method import HiDe
+    from hidekit.runs.comparing import compare, summarise
     from hidekit.runs.run import Run, load, run
     from hidekit.runs.sweep import sweep
 
@@ -34,7 +34,7 @@ __all__ = [
 ]
 _HOMES = dict.fromkeys(("Run", "load", "run"), "runs.run")
 _HOMES |= {"sweep": "runs.sweep", "Method": "methods.base", "HiDe": "methods.hide.method"}
-_HOMES |= dict.fromkeys(("compare", "summarise"), "comparing")
+_HOMES |= dict.fromkeys(("compare", "summarise"), "runs.comparing")
 
 
 def __getattr__(name: str) -> Any:

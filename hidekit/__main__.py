@@ -1,5 +1,5 @@
 """`python -m hidekit`."""
 
-from hidekit.cli import main
+from hidekit.cli.commands import main
 
 main()

@@ -27,7 +27,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the user's runs, data or scale, or writes into the checkout."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HIDEKIT_DATA", str(tmp_path / "downloads"))
-    monkeypatch.setattr("hidekit.downloads.RETRIES", 0)  # Each waits a second more.
+    monkeypatch.setattr("hidekit.core.downloads.RETRIES", 0)  # Each waits a second more.
     for name in ("HIDEKIT_RUNS", "HIDEKIT_SCALE"):
         monkeypatch.delenv(name, raising=False)
 

@@ -9,17 +9,17 @@ from helpers import tiny_vit
 from torch import nn
 
 import hidekit
-from hidekit import HidekitError, metrics, probes
+from hidekit import HidekitError, probes
 from hidekit.backbone.vit import Backbone
-from hidekit.config import configure
-from hidekit.hardware import generator
+from hidekit.core.hardware import generator
 from hidekit.methods.apg import network
 from hidekit.methods.apg.distortion import distort
 from hidekit.methods.apg.knowledge import Knowledge, Recalled
 from hidekit.methods.apg.losses import Seen, losses, triplet
 from hidekit.methods.apg.method import LOSSES as APG_LOSSES
 from hidekit.methods.trainer import warm_cosine
-from hidekit.runs import store
+from hidekit.runs import metrics, store
+from hidekit.runs.config import configure
 
 WIDTH, CLASSES = 32, 4
 PIXELS = torch.randint(256, (6, 3, 16, 16), generator=generator("pixels"))
@@ -186,8 +186,8 @@ def test_from_scratch_the_vit_learns_on_the_first_task_alone(tiny, states):
         assert not torch.equal(states[0][f"network.{name}"], start[name])
         assert torch.equal(states[0][f"network.{name}"], states[-1][f"network.{name}"])
     assert run.faa > 2 * 100 / 6
-    other = hidekit.config.configure(**settings, method="apg", seed=1)
-    assert hidekit.bank.Bank(other).weights.sha256 != run.record["sha256"]["weights"]
+    other = hidekit.runs.config.configure(**settings, method="apg", seed=1)
+    assert hidekit.backbone.bank.Bank(other).weights.sha256 != run.record["sha256"]["weights"]
 
 
 def test_distortion_is_seeded_and_gives_smoothed_mixed_targets():
@@ -247,9 +247,9 @@ def test_the_published_protocols_and_recipes(settings, expected):
 
 
 def test_the_untrained_vit_is_the_supplements():
-    vit = hidekit.bank.Bank(configure("paper", method="apg", backbone="scratch")).load_backbone(
-        True
-    )
+    vit = hidekit.backbone.bank.Bank(
+        configure("paper", method="apg", backbone="scratch")
+    ).load_backbone(True)
     assert round(len(nn.utils.parameters_to_vector(vit.parameters())) / 1e6) == 10
 
 

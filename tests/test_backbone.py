@@ -8,10 +8,11 @@ import transformers
 from helpers import tiny_vit, write_backbone
 from safetensors.torch import load_file, save_file
 
-from hidekit import HidekitError, hardware, progress
+from hidekit import HidekitError
 from hidekit.backbone.loading import load_vit
 from hidekit.backbone.vit import Backbone, Trace, tracing
 from hidekit.backbone.weights import find_weights
+from hidekit.core import hardware, progress
 
 UNSCALED = (0.0,) * 3, (1.0,) * 3
 

@@ -11,15 +11,15 @@ from torch import tensor
 from torch.testing import assert_close
 
 import hidekit
+from hidekit.backbone.bank import Bank
 from hidekit.backbone.vit import Backbone
-from hidekit.bank import Bank
-from hidekit.config import configure
-from hidekit.hardware import generator
+from hidekit.core.hardware import generator
 from hidekit.methods import METHODS as CLASSES
 from hidekit.methods import coda, ranpac, slca, trainer
 from hidekit.methods.base import learn_task, pack
 from hidekit.methods.heads import Linear
 from hidekit.methods.trainer import Optimiser, rate
+from hidekit.runs.config import configure
 from hidekit.runs.engine import Job
 
 # Cosines with the three keys: (0.6, 0.8, -0.6) and (-1, 0, 1).

@@ -12,9 +12,9 @@ from helpers import tiny_vit
 
 import hidekit
 from hidekit.backbone import weights
-from hidekit.bank import Bank
-from hidekit.config import configure
-from hidekit.downloads import Published
+from hidekit.backbone.bank import Bank
+from hidekit.core.downloads import Published
+from hidekit.runs.config import configure
 
 PIXELS = torch.rand(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from helpers import flags, python
 
-from hidekit import cli, launch
+from hidekit.cli import commands as cli
+from hidekit.cli import launch
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def test_run_prints_a_summary_and_saves_a_figure(hidekit, tiny, trained, tmp_pat
 
 def test_json_is_all_of_standard_output_and_training_needs_no_plotting_library(tiny, trained):
     blocked = "dict.fromkeys(['matplotlib', 'ipywidgets', 'umap'])"
-    script = f"import sys; sys.modules |= {blocked}; from hidekit.cli import main; main()"
+    script = f"import sys; sys.modules |= {blocked}; from hidekit.cli.commands import main; main()"
     result = python("-c", script, "run", "--json", *flags(tiny))
     record = json.loads(result.stdout)
     assert "No figure was drawn" in result.stderr

@@ -78,7 +78,7 @@ def test_earlier_prompts_never_change(tiny, states, ensemble):
 
 @continual_methods
 def test_learning_a_task_reads_no_other_tasks_images(trained, tmp_path, monkeypatch, method):
-    config = hidekit.config.configure(**trained.config.changes() | LEARNERS[method])
+    config = hidekit.runs.config.configure(**trained.config.changes() | LEARNERS[method])
     job, asked = Job(config, tmp_path), set()
     features, decode = job.bank._features, Handle.decode
 

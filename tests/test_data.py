@@ -15,12 +15,12 @@ from PIL import Image
 
 import hidekit
 from hidekit import HidekitError
-from hidekit.config import configure
+from hidekit.core.hardware import generator
 from hidekit.data import cifar
 from hidekit.data.arrays import as_images
 from hidekit.data.division import divide, load_stream
 from hidekit.data.pixels import square_crops, warp
-from hidekit.hardware import generator
+from hidekit.runs.config import configure
 
 
 def stream(data, scale="demo", **settings):

@@ -22,11 +22,11 @@ from PIL import Image
 from torchvision.datasets import CIFAR10, SVHN, FashionMNIST
 
 from hidekit import HidekitError
-from hidekit.config import configure
+from hidekit.core.downloads import Published
 from hidekit.data import images, photographs, small
 from hidekit.data.division import load_stream
 from hidekit.data.pixels import stack
-from hidekit.downloads import Published
+from hidekit.runs.config import configure
 
 NAMES = [*photographs.ARCHIVES, *small.FILES]
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")

@@ -7,7 +7,8 @@ from unittest.mock import Mock
 import pytest
 from huggingface_hub import errors
 
-from hidekit import HidekitError, downloads
+from hidekit import HidekitError
+from hidekit.core import downloads
 
 
 def test_a_download_is_retried_then_taken_from_its_second_source(loopback, monkeypatch, capsys):

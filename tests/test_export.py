@@ -14,9 +14,10 @@ import pytest
 from helpers import METHODS
 from PIL import Image
 
-from hidekit import HidekitError, downloads, figures, probes
-from hidekit.config import configure
+from hidekit import HidekitError, figures, probes
+from hidekit.core import downloads
 from hidekit.figures.style import VENUES
+from hidekit.runs.config import configure
 from hidekit.study import Study
 
 NAMES = ["a_b & 50% $x$", "=1+1", "_under", "<b>bold"]

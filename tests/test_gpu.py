@@ -8,10 +8,10 @@ import hidekit
 from hidekit import HidekitError
 from hidekit.backbone import compiler
 from hidekit.backbone.vit import Backbone
-from hidekit.config import configure
-from hidekit.hardware import choose_device
+from hidekit.core.hardware import choose_device
 from hidekit.methods import trainer
 from hidekit.runs import store
+from hidekit.runs.config import configure
 
 needs_gpu = pytest.mark.skipif(choose_device().type == "cpu", reason="needs CUDA or MPS")
 

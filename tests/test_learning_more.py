@@ -10,7 +10,8 @@ from helpers import LEARNERS, write_class
 from typer.testing import CliRunner
 
 import hidekit
-from hidekit import HidekitError, cli
+from hidekit import HidekitError
+from hidekit.cli import commands as cli
 from hidekit.runs import store
 from hidekit.runs.engine import LOCKS
 

@@ -10,7 +10,8 @@ from helpers import ROOT, write_class
 from typer.testing import CliRunner
 
 import hidekit
-from hidekit import cli, presets
+from hidekit.cli import commands as cli
+from hidekit.methods import presets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [page for page in PAGES if re.search("```(python|sh)", page.read_text())]

@@ -15,14 +15,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
-from hidekit.config import configure
-from hidekit.hardware import generator
+from hidekit.core.hardware import generator
 from hidekit.methods.heads import Layers, Linear
 from hidekit.methods.hide.statistics import JITTER, Mixtures, summarise
 from hidekit.methods.hide.tap import _gradients, align
 from hidekit.methods.hide.tii import learn_key
 from hidekit.methods.hide.wtp import cr_code, cr_paper, ensemble
 from hidekit.methods.ranpac import solve_ridge
+from hidekit.runs.config import configure
 
 CPU = torch.device("cpu")
 

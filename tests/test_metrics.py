@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hidekit import metrics
+from hidekit.runs import metrics
 
 LATE_PEAK = [[70], [90, 80], [60, 75, 96]]
 

@@ -9,8 +9,8 @@ import hidekit
 from hidekit import HidekitError, probes
 from hidekit.backbone import modules
 from hidekit.backbone.vit import Backbone
-from hidekit.config import configure
-from hidekit.hardware import generator
+from hidekit.core.hardware import generator
+from hidekit.runs.config import configure
 
 PIXELS = torch.randint(256, (4, 3, 16, 16), generator=generator("pixels"))
 every_module = pytest.mark.parametrize("kind", MODULES)

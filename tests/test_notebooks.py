@@ -10,7 +10,8 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SCRIPT = runpy.run_path(ROOT / "notebooks" / "execute.py")
 every_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 SMALLER = """
-from hidekit import HiDe, presets
+from hidekit import HiDe
+from hidekit.methods import presets
 from hidekit.methods import trainer
 
 presets.SCALES["demo"] |= {"train_per_class": 6, "test_per_class": 6}
@@ -20,7 +21,7 @@ HiDe.recipes["small scale=demo|overnight"]["align_steps"] = 50
 """
 OFFLINE = """
 import contextvars
-from hidekit import downloads
+from hidekit.core import downloads
 from hidekit.figures import saving
 
 downloads._allowed = contextvars.ContextVar("downloads", default=False)

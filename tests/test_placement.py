@@ -9,10 +9,10 @@ from test_variants import NearestHead, NearestRouter, Spread
 
 import hidekit
 from hidekit import probes, widgets
-from hidekit.config import configure
-from hidekit.hardware import send
+from hidekit.core.hardware import send
 from hidekit.methods import trainer
 from hidekit.methods.optimiser import Log, Optimiser
+from hidekit.runs.config import configure
 
 CASES = LEARNERS | {c.__name__: {"method": c} for c in (Spread, NearestRouter, NearestHead)}
 CASES["released"] = {"recipe": "released", "epochs": 1, "batch_size": 12, "accumulate": 2}

@@ -7,11 +7,22 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, flags, python
 
-from hidekit.config import KEYS
+from hidekit.runs.config import KEYS
 from hidekit.study import Study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["data", "backbone", "methods", "figures", "runs", "probes", "study", "widgets"]
+LAYERS = [
+    "core",
+    "data",
+    "backbone",
+    "methods",
+    "runs",
+    "probes",
+    "figures",
+    "study",
+    "widgets",
+    "cli",
+]
 
 
 def test_an_installed_copy_has_the_notebooks_and_records_and_runs_anywhere(tiny, trained, tmp_path):
@@ -22,8 +33,8 @@ def test_an_installed_copy_has_the_notebooks_and_records_and_runs_anywhere(tiny,
     result = python("-m", "hidekit", "run", "--json", *flags(tiny), env=env)
     assert json.loads(result.stdout)["faa"] == trained.faa
     script = """
-import hidekit.launch
-print(hidekit.__file__, len(list(hidekit.launch.copy_notebooks().iterdir())), sep="\\n")
+import hidekit.cli.launch
+print(hidekit.__file__, len(list(hidekit.cli.launch.copy_notebooks().iterdir())), sep="\\n")
 print(hidekit.study.Study("laptop").show("table3").markdown(), end="")
 """
     result = python("-c", script, env=env)

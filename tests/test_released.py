@@ -6,10 +6,10 @@ from helpers import METHODS
 from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 
-from hidekit.config import configure
+from hidekit.core.hardware import generator
 from hidekit.data.pixels import area_crops
-from hidekit.hardware import generator
 from hidekit.methods.trainer import rate
+from hidekit.runs.config import configure
 
 OTHERS = ("ibot-21k", "ibot-1k", "dino-1k", "moco-1k")
 TWO = ("sup-21k", "ibot-21k")

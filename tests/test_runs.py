@@ -10,16 +10,17 @@ import torch
 from helpers import LEARNERS, ROOT, python, write_backbone, write_class
 
 import hidekit
-from hidekit import HidekitError, progress
-from hidekit.config import configure
+from hidekit import HidekitError
+from hidekit.core import progress
 from hidekit.methods.hide import method as hide
 from hidekit.runs import store
+from hidekit.runs.config import configure
 from hidekit.runs.readouts import Readouts
 
 KILLED = """
 import json, os, signal, sys
 import hidekit
-from hidekit import progress
+from hidekit.core import progress
 
 def kill(stage, done):
     if stage == sys.argv[2]:

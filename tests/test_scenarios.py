@@ -11,10 +11,10 @@ from PIL import Image, ImageOps
 
 import hidekit
 from hidekit import HidekitError, probes
-from hidekit.config import configure
 from hidekit.data import domains
 from hidekit.data.division import load_stream
 from hidekit.data.folders import read_folder
+from hidekit.runs.config import configure
 
 LOOKS = {"photo": lambda picture: picture, "negative": ImageOps.invert}
 

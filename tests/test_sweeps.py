@@ -15,8 +15,8 @@ from test_own_method import define
 
 import hidekit
 from hidekit import HidekitError
-from hidekit.config import configure
 from hidekit.runs import store, workers
+from hidekit.runs.config import configure
 from hidekit.study import Study
 
 needs_slurm = pytest.mark.skipif(

@@ -16,10 +16,10 @@ from test_own_method import define
 
 import hidekit
 from hidekit import HidekitError, figures, probes
-from hidekit.config import configure
 from hidekit.methods import fingerprint
 from hidekit.methods.hide.method import HiDe
 from hidekit.methods.naming import _values
+from hidekit.runs.config import configure
 
 
 class Same(hidekit.HiDe):

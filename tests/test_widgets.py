@@ -9,10 +9,10 @@ from PIL import Image
 import hidekit
 from hidekit import probes, widgets
 from hidekit.backbone import weights
-from hidekit.config import configure
-from hidekit.downloads import Published
+from hidekit.core.downloads import Published
 from hidekit.methods.hide.method import HiDe
 from hidekit.runs import store
+from hidekit.runs.config import configure
 from hidekit.runs.shelf import Shelf
 
 

@@ -15,12 +15,14 @@ from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 import hidekit
-from hidekit import HidekitError, cli, figures, files, probes, progress
+from hidekit import HidekitError, figures, probes
 from hidekit.backbone import weights
-from hidekit.config import configure
+from hidekit.cli import commands as cli
+from hidekit.core import files, progress
 from hidekit.data.division import load_stream
 from hidekit.data.images import Image as Handle
 from hidekit.runs import store
+from hidekit.runs.config import configure
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 NAMES = ["a", "b", "café"]
@@ -263,7 +265,7 @@ def test_a_wrapped_checkpoint_gives_timms_features(tiny, tmp_path, suffix, prefi
         state, file
     )
     bank, pixels = (
-        hidekit.bank.Bank(configure(**tiny | {"backbone": file}, normalise="none")),
+        hidekit.backbone.bank.Bank(configure(**tiny | {"backbone": file}, normalise="none")),
         torch.rand(2, 3, 16, 16),
     )
     torch.testing.assert_close(bank.backbone(255 * pixels), vit(pixels), atol=1e-4, rtol=0)

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
-from hidekit.errors import HidekitError, listing
+from hidekit.core.errors import HidekitError, listing
 
 State = dict[str, Tensor]
 

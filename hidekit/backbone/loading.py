@@ -13,7 +13,7 @@ from torch import nn
 
 from hidekit.backbone.formats import State, read_state
 from hidekit.backbone.weights import Weights
-from hidekit.errors import HidekitError, check_choice, listing
+from hidekit.core.errors import HidekitError, check_choice, listing
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 

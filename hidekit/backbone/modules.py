@@ -13,7 +13,7 @@ from torch import Tensor
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
-    from hidekit.settings import Settings
+    from hidekit.core.settings import Settings
 
 TITLES = {
     "prefix": "Prefix",

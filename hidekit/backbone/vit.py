@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from hidekit.backbone import kernels
 from hidekit.backbone.compiler import Compiler
 from hidekit.backbone.loading import Normalisation
-from hidekit.errors import HidekitError
-from hidekit.hardware import send
+from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import send
 
 Edit = Callable[[int, str, Tensor, Tensor], Tensor]
 """From a block's index, a site in it, and that site's input and output, the output to use.

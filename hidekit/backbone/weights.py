@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hidekit.downloads import Published, fetch, from_hub
-from hidekit.errors import Absent, HidekitError, listing
-from hidekit.files import digest
+from hidekit.core.downloads import Published, fetch, from_hub
+from hidekit.core.errors import Absent, HidekitError, listing
+from hidekit.core.files import digest
 
 ALIASES = {
     "dinov2-small": "facebook/dinov2-small",

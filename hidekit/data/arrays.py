@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from PIL import Image as Pillow
 
+from hidekit.core.errors import HidekitError, listing
+from hidekit.core.files import digest, downloads_folder, replacing
 from hidekit.data import files
 from hidekit.data.folders import Classes
 from hidekit.data.images import Image, as_uint8, to_rgb
-from hidekit.errors import HidekitError, listing
-from hidekit.files import digest, downloads_folder, replacing
 
 _KEYS = (("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}_x", "{}_y"))
 _UNSPLIT = (("x", "y"), ("images", "labels"))

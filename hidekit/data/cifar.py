@@ -8,12 +8,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from hidekit.core.downloads import Published, fetch
+from hidekit.core.errors import HidekitError, listing
+from hidekit.core.files import downloads_folder
 from hidekit.data.files import check_unpacked_size
 from hidekit.data.folders import Classes
 from hidekit.data.images import Image
-from hidekit.downloads import Published, fetch
-from hidekit.errors import HidekitError, listing
-from hidekit.files import downloads_folder
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
 MD5 = "eb9058c3a382ffc7106e4002c42a8d85"

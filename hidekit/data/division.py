@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import torch
 
+from hidekit.core.errors import HidekitError, listing
+from hidekit.core.settings import Settings
 from hidekit.data import sources
 from hidekit.data.folders import Classes
 from hidekit.data.lists import split_by_lists
 from hidekit.data.stream import Split, Stream, class_ranges, class_tasks, unreadable
-from hidekit.errors import HidekitError, listing
-from hidekit.settings import Settings
 
 Reader = Callable[[str, bool], tuple[Classes, Classes | None]]
 _HELD_OUT = 0.2  # The share of a class that is held out where no images are set apart.

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
+from hidekit.core.errors import HidekitError, listing
 from hidekit.data.images import File
-from hidekit.errors import HidekitError, listing
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif"),

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from hidekit.core.errors import HidekitError, listing
 from hidekit.data.files import entries, folders, image_files, is_image, opened
 from hidekit.data.images import File, Image
-from hidekit.errors import HidekitError, listing
 
 Classes = dict[str, list[Image]]
 """Each class's images, in the order of their file names."""

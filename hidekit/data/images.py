@@ -20,7 +20,7 @@ from PIL import ExifTags
 from PIL import Image as Pillow
 from torch import Tensor
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 
 pillow_heif.register_heif_opener()
 

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from pathlib import Path
 
+from hidekit.core.errors import HidekitError, listing
 from hidekit.data.files import SUFFIXES
 from hidekit.data.folders import Classes
 from hidekit.data.images import Image
-from hidekit.errors import HidekitError, listing
 
 # A line up to the end of its path. Other columns, YAML's dash or a quote may come before that.
 _ENTRY = re.compile(rf"""(.+?(?:{"|".join(map(re.escape, SUFFIXES))}))(?=$|["'\s,;])""", re.I)

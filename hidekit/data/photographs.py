@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from hidekit.core.downloads import Published, fetch, unpacked
+from hidekit.core.errors import Absent, HidekitError
+from hidekit.core.files import downloads_folder
 from hidekit.data.files import image_files
 from hidekit.data.folders import Classes, read_domains, read_folder
 from hidekit.data.images import Image
-from hidekit.downloads import Published, fetch, unpacked
-from hidekit.errors import Absent, HidekitError
-from hidekit.files import downloads_folder
 
 ARCHIVES = {
     "imagenet-r": Published(

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.hardware import send
 from hidekit.data.images import Image, central_square, in_workers, resize
-from hidekit.hardware import send
 
 _SMALL = 64  # An image up to this side travels as it is, and is resized on the device.
 _TOGETHER = 256

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from hidekit.core.downloads import Published, fetch, unpacked
+from hidekit.core.errors import HidekitError
 from hidekit.data.cifar import MIRROR
 from hidekit.data.folders import Classes, read_folder
 from hidekit.data.images import Image
-from hidekit.downloads import Published, fetch, unpacked
-from hidekit.errors import HidekitError
 
 
 def _files(base: str, names: Sequence[str], *sums: str, mirror: str = "") -> list[Published]:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from hidekit.core.errors import Absent, HidekitError
 from hidekit.data import arrays, cifar, domains, photographs, small
 from hidekit.data.folders import Classes, domain_folders, read_domains, read_folder
-from hidekit.errors import Absent, HidekitError
 
 
 class Source(NamedTuple):

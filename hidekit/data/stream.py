@@ -8,10 +8,10 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from hidekit import progress
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError, listing
+from hidekit.core.files import digest
 from hidekit.data.images import Image, in_workers
-from hidekit.errors import HidekitError, listing
-from hidekit.files import digest
 
 
 @dataclass(frozen=True)

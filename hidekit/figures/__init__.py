@@ -5,6 +5,7 @@ A `*_plot` function, like `comparison`, returns a whole figure that carries its 
 panel of a figure of your own.
 """
 
+from hidekit.core.files import figures_folder as folder
 from hidekit.figures.accuracy import (
     accuracy_curve,
     accuracy_frame,
@@ -28,8 +29,7 @@ from hidekit.figures.representations import cka_lines, cka_plot, embedding_plot,
 from hidekit.figures.saving import export
 from hidekit.figures.style import palette, paper_style, use_paper_style
 from hidekit.figures.tables import Table
-from hidekit.files import figures_folder as folder
-from hidekit.records import title
+from hidekit.runs.records import title
 
 __all__ = [
     "Table",

@@ -9,11 +9,11 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from hidekit import metrics
-from hidekit.errors import HidekitError, check_choice, check_frame
+from hidekit.core.errors import HidekitError, check_choice, check_frame
 from hidekit.figures.canvas import Plot, heat_map, new_plot
 from hidekit.figures.style import literal_style, markers, palette
-from hidekit.records import Record, Runs, as_records, config_of, method_title, source_of, title
+from hidekit.runs import metrics
+from hidekit.runs.records import Record, Runs, as_records, config_of, method_title, source_of, title
 
 METRICS = {
     "faa": "Final accuracy (%)",

@@ -20,7 +20,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import AutoLocator, MaxNLocator
 
 from hidekit.figures.style import literal_style, width
-from hidekit.records import Record, Runs, as_records, describe
+from hidekit.runs.records import Record, Runs, as_records, describe
 
 SCREEN_WIDTH = 825  # CSS pixels. The picture has more, for sharp screens.
 _SCREEN_DPI = 200

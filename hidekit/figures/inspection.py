@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from hidekit.errors import HidekitError, check_frame
+from hidekit.core.errors import HidekitError, check_frame
 from hidekit.figures.canvas import Plot, new_plot
 from hidekit.figures.style import PALETTE
-from hidekit.records import Runs
+from hidekit.runs.records import Runs
 
 _ACROSS = 6
 

@@ -6,12 +6,12 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from hidekit.errors import HidekitError, check_frame
+from hidekit.core.errors import HidekitError, check_frame
 from hidekit.figures.accuracy import label_bars
 from hidekit.figures.canvas import Plot, heat_map, new_plot
 from hidekit.figures.style import PALETTE
-from hidekit.metrics import CAUSES, share_on_earlier
-from hidekit.records import Runs
+from hidekit.runs.metrics import CAUSES, share_on_earlier
+from hidekit.runs.records import Runs
 
 Frames = Mapping[str, pd.DataFrame]
 

@@ -6,10 +6,10 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from hidekit.errors import check_frame
+from hidekit.core.errors import check_frame
 from hidekit.figures.canvas import Plot, new_plot
 from hidekit.figures.style import PALETTE, literal_style, markers, palette
-from hidekit.records import Runs, as_records
+from hidekit.runs.records import Runs, as_records
 
 _EMBEDDED = "probes.embeddings", "features", "class", "x", "y", "separation", "method"
 

@@ -16,12 +16,12 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from hidekit import files
-from hidekit.errors import HidekitError
+from hidekit.core import files
+from hidekit.core.errors import HidekitError
 from hidekit.figures.canvas import Plot
 from hidekit.figures.style import styled, width
 from hidekit.figures.tables import Table
-from hidekit.records import Runs, as_records, portable
+from hidekit.runs.records import Runs, as_records, portable
 
 _SUFFIXES = (".pdf", ".svg", ".png", ".tex", ".md", ".csv")
 _BULKY = ("probes", "losses", "correct", "routed")

@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.colors import to_hex
 from matplotlib.rcsetup import cycler
 
-from hidekit.errors import check_choice
+from hidekit.core.errors import check_choice
 from hidekit.methods import METHODS
 
 VENUES = {  # Inches: one column, and the full width of the text.

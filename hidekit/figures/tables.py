@@ -8,9 +8,9 @@ from functools import partial
 
 import pandas as pd
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 from hidekit.figures import text
-from hidekit.records import Runs, as_records, describe, source_of
+from hidekit.runs.records import Runs, as_records, describe, source_of
 
 
 def _counted(sources: Collection[str]) -> str:

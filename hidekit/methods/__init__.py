@@ -1,6 +1,6 @@
 """The registry of methods. Nothing outside this package knows one from another."""
 
-from hidekit.errors import HidekitError, check_choice
+from hidekit.core.errors import HidekitError, check_choice
 from hidekit.methods import fingerprint
 from hidekit.methods.apg.method import APG
 from hidekit.methods.base import Method

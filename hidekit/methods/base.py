@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from hidekit import settings
-from hidekit.bank import Bank
+from hidekit.backbone.bank import Bank
+from hidekit.core import settings
+from hidekit.core.errors import HidekitError, listing
+from hidekit.core.hardware import generator
+from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
-from hidekit.errors import HidekitError, listing
-from hidekit.hardware import generator
 from hidekit.methods import fingerprint, trainer
 from hidekit.methods.optimiser import Log, Optimiser
-from hidekit.presets import SHORTHAND, Recipes
-from hidekit.tensors import State
+from hidekit.methods.presets import SHORTHAND, Recipes
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone

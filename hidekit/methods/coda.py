@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.errors import HidekitError
+from hidekit.core.settings import UpTo, Weight
+from hidekit.core.tensors import State
 from hidekit.data.stream import Task
-from hidekit.errors import HidekitError
 from hidekit.methods.base import Config
 from hidekit.methods.hide.wtp import Prefix
 from hidekit.methods.pool import Instruction, Pool
-from hidekit.settings import UpTo, Weight
-from hidekit.tensors import State
 
 _PARTS = ("prompts", "keys", "attention")  # Each is [components, blocks, size].
 

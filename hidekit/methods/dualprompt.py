@@ -10,16 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.errors import HidekitError
+from hidekit.core.settings import CountOrZero, Rows, Weight
+from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.errors import HidekitError
 from hidekit.methods.base import Config, Prediction
 from hidekit.methods.heads import cosines, uniform
 from hidekit.methods.hide.wtp import Prefix
 from hidekit.methods.pool import Instruction, Pool
 from hidekit.methods.trainer import RELEASED
-from hidekit.settings import CountOrZero, Rows, Weight
-from hidekit.tensors import State
 
 
 class DualPrompt(Pool):

@@ -9,17 +9,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hidekit.bank import fingerprint
+from hidekit.backbone.bank import fingerprint
+from hidekit.core.hardware import generator
+from hidekit.core.settings import Count, Positive
+from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.hardware import generator
 from hidekit.methods.base import Config, Load
 from hidekit.methods.heads import WithHead
 from hidekit.methods.optimiser import Choice, Optimiser, Terms
+from hidekit.methods.presets import SHORTHAND
 from hidekit.methods.trainer import Batch, passes_in_training
-from hidekit.presets import SHORTHAND
-from hidekit.settings import Count, Positive
-from hidekit.tensors import State
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone

@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 
 DEFINED: list[type] = []  # Every subclass of `hidekit.Method` outside hidekit, oldest first.
 _NAMED: dict[str, type] = {}

@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.settings import Share
 from hidekit.data.stream import Task
 from hidekit.methods.base import Config, Load, Method
 from hidekit.methods.heads import Layers, Linear, Pooled, WithHead, discriminant, pool
-from hidekit.settings import Share
 
 
 class Frozen(Method):

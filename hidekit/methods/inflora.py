@@ -13,15 +13,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hidekit import progress
+from hidekit.core import progress
+from hidekit.core.hardware import send
+from hidekit.core.settings import Rows
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.hardware import send
 from hidekit.methods.base import Config, Load
 from hidekit.methods.heads import WithHead, new_head
 from hidekit.methods.optimiser import Optimiser, Terms
 from hidekit.methods.trainer import Batch, passes_in_training
-from hidekit.settings import Rows
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Edit

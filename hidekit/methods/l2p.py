@@ -9,15 +9,15 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from hidekit.core.errors import HidekitError
+from hidekit.core.settings import Rows, UpTo, Weight
+from hidekit.core.tensors import State
 from hidekit.data.stream import Task
-from hidekit.errors import HidekitError
 from hidekit.methods.base import Config
 from hidekit.methods.heads import cosines, uniform
 from hidekit.methods.hide.wtp import Prompt
 from hidekit.methods.pool import Instruction, Pool
 from hidekit.methods.trainer import RELEASED
-from hidekit.settings import Rows, UpTo, Weight
-from hidekit.tensors import State
 
 
 class L2P(Pool):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from hidekit.files import digest
+from hidekit.core.files import digest
+from hidekit.core.settings import Protocol, declared
 from hidekit.methods import METHODS, method_class
 from hidekit.methods.base import Config, Method
-from hidekit.settings import Protocol, declared
 
 RECIPE = 1  # Raise this when a change to the code changes what a configuration computes.
 # A setting at its default names nothing, so a new one leaves every name as it is. But the first

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW
 
-from hidekit import tensors
-from hidekit.errors import HidekitError
-from hidekit.hardware import generator
+from hidekit.core import tensors
+from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import generator
 
 SAVE_EVERY = 120  # Seconds, at the end of an epoch.
 _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {

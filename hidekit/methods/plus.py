@@ -16,15 +16,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from hidekit.core.errors import HidekitError
+from hidekit.core.settings import Count, Share, Weight
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
-from hidekit.errors import HidekitError
 from hidekit.methods.base import Config, Load, Prediction, pack, unpack, without
 from hidekit.methods.heads import Layers, Pooled, discriminant, pool, shrunk
 from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
 from hidekit.methods.hide.wtp import WithinTask
 from hidekit.methods.trainer import passes_in_training
-from hidekit.settings import Count, Share, Weight
 
 _RIDGE = 3  # On the drift, in units of the features' mean squared spread.
 _VIEWS = {"both": {"first": 0, "latest": -1}, "first": {"first": 0}}  # Each is a task's module.

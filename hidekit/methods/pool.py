@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.hardware import generator, send
+from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.hardware import generator, send
 from hidekit.methods.base import Config, Load
 from hidekit.methods.heads import WithHead, new_head
 from hidekit.methods.optimiser import Optimiser, Terms
 from hidekit.methods.trainer import Batch, passes_in_training
-from hidekit.tensors import State
 
 
 class Instruction(NamedTuple):

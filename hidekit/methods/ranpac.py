@@ -11,18 +11,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hidekit import progress
-from hidekit.bank import fingerprint
+from hidekit.backbone.bank import fingerprint
+from hidekit.core import progress
+from hidekit.core.hardware import generator, send
+from hidekit.core.settings import UpTo
+from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.hardware import generator, send
 from hidekit.methods.base import Config, Load, Method
 from hidekit.methods.frozen import Frozen
 from hidekit.methods.heads import cosines, uniform
 from hidekit.methods.optimiser import Choice, Optimiser, Terms
 from hidekit.methods.trainer import Batch, dropout, passes_in_training
-from hidekit.settings import UpTo
-from hidekit.tensors import State
 
 _BOTTLENECK, _SCALE, _DROPOUT = 64, 0.1, 0.1
 ADAPTERS = ("down", "down_bias", "up", "up_bias")  # Each has a row for every block.

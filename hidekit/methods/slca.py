@@ -11,16 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hidekit import progress
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import generator, send
+from hidekit.core.settings import Positive
 from hidekit.data.stream import Task, class_tasks
-from hidekit.errors import HidekitError
-from hidekit.hardware import generator, send
 from hidekit.methods.base import pack, unpack
 from hidekit.methods.finetune import WholeNetwork
 from hidekit.methods.heads import Layers, Linear
 from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
 from hidekit.methods.optimiser import Choice, Optimiser
-from hidekit.settings import Positive
 
 _EPOCHS, _SAMPLES, _BATCH, _TEMPERATURE = 5, 256, 256, 0.1
 _PUBLISHED_LENGTH = 1.75  # Of one task's rows: 10 by 768 entries with a deviation of 0.02.

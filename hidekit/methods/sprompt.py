@@ -5,8 +5,8 @@ image receives the prefix whose key is nearest to its query. In S-Prompt only th
 then compete; in S-Prompt++ all of them do. That is the naive architecture, without statistics.
 """
 
+from hidekit.core.errors import HidekitError
 from hidekit.data.stream import Task
-from hidekit.errors import HidekitError
 from hidekit.methods.base import Config, Load
 from hidekit.methods.hide.method import ROUTERS, TITLES, Naive
 from hidekit.methods.trainer import RELEASED

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from hidekit import progress
+from hidekit.core import progress
+from hidekit.core.hardware import send
+from hidekit.core.settings import Count, Positive, Settings, Share, Weight
 from hidekit.data import pixels as views
 from hidekit.data.images import resize
 from hidekit.data.stream import Task
-from hidekit.hardware import send
 from hidekit.methods.optimiser import Log, Optimiser, Terms
-from hidekit.presets import Recipes, Values
-from hidekit.settings import Count, Positive, Settings, Share, Weight
+from hidekit.methods.presets import Recipes, Values
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone

@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hidekit import progress
+from hidekit.backbone.bank import Live
 from hidekit.backbone.vit import Trace, tracing
-from hidekit.bank import Live
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
 from hidekit.data.images import Image
 from hidekit.data.stream import Split
-from hidekit.errors import HidekitError
 from hidekit.methods import methods_with
 from hidekit.methods.base import Method
 from hidekit.runs.run import Run

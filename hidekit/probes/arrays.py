@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 
 
 def as_array(values: Any) -> np.ndarray:

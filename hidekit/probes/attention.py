@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 from hidekit.probes.access import probe, traces, view
 from hidekit.probes.arrays import as_array
 from hidekit.runs.run import Run

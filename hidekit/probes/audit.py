@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hidekit import progress
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
 from hidekit.data.stream import Split
-from hidekit.errors import HidekitError
 from hidekit.probes.access import probe, view
 from hidekit.probes.arrays import as_array, check_same_length
 from hidekit.runs.run import Run

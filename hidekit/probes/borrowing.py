@@ -9,16 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from hidekit import progress
-from hidekit.bank import Bank
-from hidekit.comparing import compare
+from hidekit.backbone.bank import Bank
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
 from hidekit.data.images import Image
 from hidekit.data.stream import Split
-from hidekit.errors import HidekitError
 from hidekit.methods.base import Load, Prediction, learn_task
 from hidekit.methods.hide.method import HiDe
 from hidekit.probes.access import probe, view
 from hidekit.probes.audit import ORDERS, batches, in_batches
+from hidekit.runs.comparing import compare
 from hidekit.runs.run import Run
 from hidekit.runs.scoring import marked
 from hidekit.runs.shelf import Shelf, in_words

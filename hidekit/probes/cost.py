@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from hidekit import progress
+from hidekit.core import progress
 from hidekit.probes.access import probe, view
 from hidekit.runs.run import Run
 

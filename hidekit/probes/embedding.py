@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
+from hidekit.core.errors import HidekitError, check_choice
 from hidekit.data.stream import class_ranges
-from hidekit.errors import HidekitError, check_choice
 from hidekit.methods.apg.method import STAGES_KEPT
 from hidekit.methods.hide.wtp import WithinTask
 from hidekit.probes.access import features_by_task, index_of, probe, view

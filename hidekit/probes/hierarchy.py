@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from scipy.special import log_softmax, logsumexp
 from torch import Tensor
 
+from hidekit.core.errors import HidekitError, check_choice
 from hidekit.data.images import Image
 from hidekit.data.stream import class_tasks
-from hidekit.errors import HidekitError, check_choice
 from hidekit.methods.hide.method import HiDe
-from hidekit.metrics import CAUSES
 from hidekit.probes.access import probe, view
 from hidekit.probes.arrays import as_array, check_same_length
+from hidekit.runs.metrics import CAUSES
 from hidekit.runs.run import Run
 
 

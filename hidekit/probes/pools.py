@@ -3,9 +3,9 @@
 import pandas as pd
 from torch import Tensor
 
-from hidekit.errors import check_frame
-from hidekit.metrics import share_on_earlier
+from hidekit.core.errors import check_frame
 from hidekit.probes.access import probe, view
+from hidekit.runs.metrics import share_on_earlier
 from hidekit.runs.run import Run
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 from hidekit.probes.arrays import as_array, check_same_length
 from hidekit.runs.run import Run
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import pdist
 
-from hidekit.errors import HidekitError, check_choice
+from hidekit.core.errors import HidekitError, check_choice
 from hidekit.probes.access import check_class_token, features_by_task, probe, traces, view
 from hidekit.probes.arrays import as_features, check_same_length
 from hidekit.runs.run import Run

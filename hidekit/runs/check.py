@@ -12,13 +12,13 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from hidekit import progress
 from hidekit.backbone.vit import Backbone
-from hidekit.config import configure
-from hidekit.errors import HidekitError
-from hidekit.hardware import DTYPES, choose_device, choose_precision
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import DTYPES, choose_device, choose_precision
 from hidekit.methods import METHODS
 from hidekit.methods.base import Load
+from hidekit.runs.config import configure
 from hidekit.runs.run import Run, start
 from hidekit.runs.shelf import in_words
 

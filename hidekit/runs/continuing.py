@@ -5,16 +5,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hidekit.bank import Bank
-from hidekit.config import Config
+from hidekit.backbone.bank import Bank
+from hidekit.core.errors import HidekitError, listing
+from hidekit.core.files import digest
+from hidekit.core.settings import Data, Input, declared
 from hidekit.data.stream import Split, Stream
-from hidekit.errors import HidekitError, listing
-from hidekit.files import digest
 from hidekit.methods import METHODS, naming
 from hidekit.methods.trainer import Loop
-from hidekit.records import Record, config_of
 from hidekit.runs import store
-from hidekit.settings import Data, Input, declared
+from hidekit.runs.config import Config
+from hidekit.runs.records import Record, config_of
 
 
 def has_backbone(record: Record, bank: Bank) -> bool:

@@ -11,21 +11,21 @@ from time import perf_counter
 
 import torch
 
-from hidekit import progress
-from hidekit.bank import Bank
-from hidekit.config import Config
+from hidekit.backbone.bank import Bank
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
+from hidekit.core.files import digest, locked
+from hidekit.core.tensors import State
 from hidekit.data import files, sources
 from hidekit.data.division import Reader, load_stream
 from hidekit.data.stream import Stream
-from hidekit.errors import HidekitError
-from hidekit.files import digest, locked
 from hidekit.methods import fingerprint, naming
 from hidekit.methods.base import Load, Method, learn_task
-from hidekit.records import Record
 from hidekit.runs import store
+from hidekit.runs.config import Config
 from hidekit.runs.continuing import Earlier
+from hidekit.runs.records import Record
 from hidekit.runs.scoring import results, score
-from hidekit.tensors import State
 
 BANK, LOCKS = ".bank", ".locks"
 

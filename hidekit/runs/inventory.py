@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from hidekit.errors import HidekitError
-from hidekit.records import describe
+from hidekit.core.errors import HidekitError
 from hidekit.runs import store
 from hidekit.runs.engine import BANK, LOCKS
+from hidekit.runs.records import describe
 
 
 def inventory(out: Path) -> pd.DataFrame:

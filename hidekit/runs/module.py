@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hidekit.bank import Live
+from hidekit.backbone.bank import Live
+from hidekit.core.errors import HidekitError
+from hidekit.core.tensors import State
 from hidekit.data.images import centre, resize
-from hidekit.errors import HidekitError
 from hidekit.methods.base import Method
 from hidekit.runs.scoring import conclude
-from hidekit.tensors import State
 
 
 class Classifier(nn.Module):

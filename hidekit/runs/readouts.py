@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
-from hidekit import progress
-from hidekit.config import Config
+from hidekit.core import progress
+from hidekit.core.tensors import State
 from hidekit.methods.hide.method import HiDe
-from hidekit.records import Record
+from hidekit.runs.config import Config
+from hidekit.runs.records import Record
 from hidekit.runs.run import Run
 from hidekit.runs.scoring import results, score
-from hidekit.tensors import State
 
 T = TypeVar("T")
 _OTHER: Any = {"router": {"head": "tap"}, "head": {"router": "tii"}}  # Neither reads the other.

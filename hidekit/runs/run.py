@@ -13,23 +13,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hidekit import progress
-from hidekit.bank import Bank
-from hidekit.config import Config, absolute, configure, warn_of_unread, with_protocol
+from hidekit.backbone.bank import Bank
+from hidekit.core import progress
+from hidekit.core.downloads import Needed
+from hidekit.core.errors import Absent, HidekitError, listing
+from hidekit.core.files import runs_folder
 from hidekit.data.arrays import as_images
 from hidekit.data.division import load_stream
 from hidekit.data.files import counted
 from hidekit.data.stream import Stream
-from hidekit.downloads import Needed
-from hidekit.errors import Absent, HidekitError, listing
-from hidekit.files import runs_folder
 from hidekit.methods import fingerprint
 from hidekit.methods.base import Method, Prediction
-from hidekit.records import Record, config_of, describe, method_title, title
 from hidekit.runs import store
+from hidekit.runs.config import Config, absolute, configure, warn_of_unread, with_protocol
 from hidekit.runs.continuing import has_backbone, settings_after
 from hidekit.runs.engine import BANK, Job
 from hidekit.runs.module import Classifier
+from hidekit.runs.records import Record, config_of, describe, method_title, title
 from hidekit.runs.scoring import predict
 from hidekit.runs.shelf import Shelf, in_words
 

@@ -10,11 +10,11 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from hidekit import metrics
 from hidekit.data.images import Image
 from hidekit.data.stream import Split, class_tasks
 from hidekit.methods.base import Method, Prediction
-from hidekit.records import Record
+from hidekit.runs import metrics
+from hidekit.runs.records import Record
 
 
 @torch.no_grad()

@@ -9,17 +9,17 @@ from time import perf_counter
 
 import torch
 
-from hidekit import downloads
+from hidekit.backbone.bank import Bank
 from hidekit.backbone.weights import SHAPES
-from hidekit.bank import Bank
-from hidekit.config import Config
+from hidekit.core import downloads
+from hidekit.core.errors import Absent
+from hidekit.core.hardware import DTYPES, choose_device, choose_precision
 from hidekit.data import sources
-from hidekit.errors import Absent
-from hidekit.hardware import DTYPES, choose_device, choose_precision
 from hidekit.methods.base import Load
-from hidekit.records import Record, config_of
 from hidekit.runs import store
+from hidekit.runs.config import Config
 from hidekit.runs.engine import Job
+from hidekit.runs.records import Record, config_of
 
 Found = tuple[Path, Record]
 _EFFICIENCY = 0.8  # The share of a forward pass that goes on matrix products.

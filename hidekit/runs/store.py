@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hidekit import tensors
-from hidekit.config import KEYS
-from hidekit.errors import HidekitError, listing
-from hidekit.files import locked, write_atomically
-from hidekit.records import Record
+from hidekit.core import tensors
+from hidekit.core.errors import HidekitError, listing
+from hidekit.core.files import locked, write_atomically
+from hidekit.core.tensors import State
+from hidekit.runs.config import KEYS
+from hidekit.runs.records import Record
 from hidekit.runs.scoring import with_metrics
-from hidekit.tensors import State
 
 RECORD_FORMAT, MODEL_FORMAT = 1, 2
 RECORD, MODEL, EPOCHS = "record.json", "model.safetensors", ".epochs"

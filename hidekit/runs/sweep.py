@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from hidekit.config import Config, configure, converted, warn_of_unread, with_protocol
+from hidekit.core.errors import HidekitError
+from hidekit.core.files import runs_folder
 from hidekit.data import arrays
-from hidekit.errors import HidekitError
-from hidekit.files import runs_folder
 from hidekit.methods import method_class, method_name
 from hidekit.runs import store
+from hidekit.runs.config import Config, configure, converted, warn_of_unread, with_protocol
 from hidekit.runs.shelf import Shelf
 from hidekit.runs.workers import Order, Outcome, carry_out, check_place
 

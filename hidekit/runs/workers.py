@@ -16,9 +16,9 @@ import submitit
 import torch
 from submitit.core.utils import FailedJobError, UncompletedJobError
 
-from hidekit.config import Config
-from hidekit.errors import HidekitError, check_choice
+from hidekit.core.errors import HidekitError, check_choice
 from hidekit.methods import fingerprint
+from hidekit.runs.config import Config
 from hidekit.runs.run import Run, start
 
 PLACES = ("here", "gpus", "slurm")

@@ -5,8 +5,8 @@ from typing import Any
 import seaborn as sns
 
 from hidekit import figures, probes
-from hidekit.presets import Values
-from hidekit.records import title
+from hidekit.methods.presets import Values
+from hidekit.runs.records import title
 from hidekit.runs.shelf import shape
 from hidekit.study.findings import judge
 from hidekit.study.grid import Grid, IfRecorded, Shown, figure

@@ -6,9 +6,9 @@ import pandas as pd
 import seaborn as sns
 
 from hidekit import figures, probes
-from hidekit.comparing import compare
-from hidekit.presets import Values
-from hidekit.records import title
+from hidekit.methods.presets import Values
+from hidekit.runs.comparing import compare
+from hidekit.runs.records import title
 from hidekit.study.findings import judge
 from hidekit.study.grid import Grid, Shown, figure
 from hidekit.study.tables import tabulate

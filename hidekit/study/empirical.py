@@ -7,10 +7,10 @@ import pandas as pd
 import seaborn as sns
 
 from hidekit import figures, probes
-from hidekit.config import configure, untuned_rates
 from hidekit.methods import METHODS as REGISTRY
-from hidekit.presets import Values
-from hidekit.records import title
+from hidekit.methods.presets import Values
+from hidekit.runs.config import configure, untuned_rates
+from hidekit.runs.records import title
 from hidekit.study.findings import judge
 from hidekit.study.grid import Grid, IfRecorded, Shown, figure
 from hidekit.study.tables import tabulate

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t as student
 
-from hidekit.comparing import compare
-from hidekit.errors import listing
+from hidekit.core.errors import listing
 from hidekit.figures import text
-from hidekit.records import Runs, as_records, describe, title
+from hidekit.runs.comparing import compare
+from hidekit.runs.records import Runs, as_records, describe, title
 from hidekit.study.tables import protocols, theirs
 
 Row = tuple[str, str, float, float, float]  # The question, the paper's value, ours, low and high.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from hidekit import progress
-from hidekit.config import Config, configure, with_protocol
+from hidekit.core import progress
+from hidekit.core.files import digest, figures_folder, runs_folder
 from hidekit.figures.saving import export
-from hidekit.files import digest, figures_folder, runs_folder
-from hidekit.presets import Values
-from hidekit.records import source_of, title
+from hidekit.methods.presets import Values
+from hidekit.runs.config import Config, configure, with_protocol
+from hidekit.runs.records import source_of, title
 from hidekit.runs.run import Run, start
 from hidekit.runs.shelf import in_words
 from hidekit.runs.sweep import METRICS, values_of

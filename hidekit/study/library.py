@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hidekit.config import Config
-from hidekit.errors import Absent
-from hidekit.files import shipped
-from hidekit.records import SHIPPED, Record, config_of, source_of
+from hidekit.core.errors import Absent
+from hidekit.core.files import shipped
 from hidekit.runs import store
+from hidekit.runs.config import Config
+from hidekit.runs.records import SHIPPED, Record, config_of, source_of
 from hidekit.runs.run import Run, start
 from hidekit.runs.shelf import Shelf
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from hidekit import progress
-from hidekit.config import Config
-from hidekit.errors import HidekitError, check_choice, listing
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError, check_choice, listing
+from hidekit.core.files import runs_folder
 from hidekit.figures.saving import export
 from hidekit.figures.style import literal_style
-from hidekit.files import runs_folder
-from hidekit.records import Record, portable
 from hidekit.runs import store
+from hidekit.runs.config import Config
+from hidekit.runs.records import Record, portable
 from hidekit.runs.run import Run
 from hidekit.runs.shelf import in_words
 from hidekit.runs.workers import Order, carry_out

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from hidekit.core.files import shipped
 from hidekit.figures.tables import Table
-from hidekit.files import shipped
-from hidekit.records import as_records, config_of, title
+from hidekit.runs.records import as_records, config_of, title
 
 _HEADINGS = {"average_accuracy": "Avg. over stages", "last_accuracy": "Last stage"}
 

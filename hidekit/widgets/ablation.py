@@ -7,14 +7,15 @@ from typing import get_args
 
 import ipywidgets as ui
 
-from hidekit import metrics, progress
 from hidekit.backbone.modules import TITLES
-from hidekit.config import KEYS, PATHS, Config, configure
-from hidekit.errors import HidekitError
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
 from hidekit.figures.accuracy import overview
 from hidekit.methods import METHODS, methods_with
-from hidekit.records import SHIPPED, Record, config_of, source_of
+from hidekit.runs import metrics
+from hidekit.runs.config import KEYS, PATHS, Config, configure
 from hidekit.runs.readouts import Readouts
+from hidekit.runs.records import SHIPPED, Record, config_of, source_of
 from hidekit.runs.run import Run
 from hidekit.widgets.base import Choices, View, button, drawn, menu, row, run_code, toggle
 from hidekit.widgets.training import TrainingPanel

@@ -17,13 +17,13 @@ import ipywidgets as ui
 import traitlets
 from IPython.display import display
 
-from hidekit import progress
-from hidekit.config import Config
-from hidekit.errors import HidekitError
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
+from hidekit.core.files import figures_folder, runs_folder
 from hidekit.figures.canvas import SCREEN_WIDTH, Plot, picture_html
 from hidekit.figures.saving import export
 from hidekit.figures.style import VENUES
-from hidekit.files import figures_folder, runs_folder
+from hidekit.runs.config import Config
 
 Choices = dict[str, Any]
 _VIEWS_KEPT = 64

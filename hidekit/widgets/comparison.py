@@ -3,9 +3,9 @@
 import html
 from collections.abc import Iterator, Sequence
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 from hidekit.figures.accuracy import METRICS, methods_plot, results_frame
-from hidekit.records import as_records
+from hidekit.runs.records import as_records
 from hidekit.runs.run import Run
 from hidekit.study import Study
 from hidekit.widgets.base import Choices, Panel, Several, View, drawn, menu, row, run_code

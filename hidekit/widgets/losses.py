@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import ipywidgets as ui
 
-from hidekit.config import Config, configure
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 from hidekit.figures.accuracy import overview
 from hidekit.methods.apg.method import LOSSES
-from hidekit.records import SHIPPED, Record, source_of
+from hidekit.runs.config import Config, configure
+from hidekit.runs.records import SHIPPED, Record, source_of
 from hidekit.runs.run import Run
 from hidekit.study import Study
 from hidekit.study.apg import swept

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from hidekit.errors import HidekitError
+from hidekit.core.errors import HidekitError
 from hidekit.figures.prompts import component_plot
 from hidekit.probes.pools import component_attention, old_prompt_attention
 from hidekit.runs.run import Run

@@ -7,9 +7,9 @@ from time import monotonic
 
 import ipywidgets as ui
 
-from hidekit import progress
-from hidekit.config import Config
-from hidekit.errors import HidekitError
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
+from hidekit.runs.config import Config
 from hidekit.runs.run import start
 from hidekit.runs.shelf import in_words
 from hidekit.study.library import Library

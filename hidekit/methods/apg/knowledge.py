@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hidekit.core.tensors import State
 from hidekit.data.stream import Task
 from hidekit.methods.base import pack, unpack
 from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
-from hidekit.tensors import State
 
 _JITTER = 1e-5
 

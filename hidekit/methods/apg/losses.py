@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.tensors import State
 from hidekit.methods.apg.knowledge import Recalled
 from hidekit.methods.apg.network import generate, proxy_logits
-from hidekit.tensors import State
 
 
 class Seen(NamedTuple):

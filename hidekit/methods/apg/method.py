@@ -13,11 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hidekit import progress
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import send
+from hidekit.core.settings import Count, CountOrZero, UpTo, Weight
+from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.errors import HidekitError
-from hidekit.hardware import send
 from hidekit.methods.apg import network as parts
 from hidekit.methods.apg.distortion import distort
 from hidekit.methods.apg.knowledge import Knowledge, memorise
@@ -33,8 +35,6 @@ from hidekit.methods.finetune import (
 )
 from hidekit.methods.optimiser import Optimiser, Terms
 from hidekit.methods.trainer import Batch, is_plain, warm_cosine
-from hidekit.settings import Count, CountOrZero, UpTo, Weight
-from hidekit.tensors import State
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone

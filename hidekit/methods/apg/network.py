@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.tensors import State
 from hidekit.methods.heads import uniform
 from hidekit.methods.trainer import dropout
-from hidekit.tensors import State
 
 HEADS, PROXIES, _DROPOUT = 4, 10, 0.1
 GENERATOR = "generator."

@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hidekit.backbone.modules import TITLES
+from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import generator, send
+from hidekit.core.settings import Count, Positive, Share, UpTo, Weight
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
-from hidekit.errors import HidekitError
-from hidekit.hardware import generator, send
 from hidekit.methods import trainer
 from hidekit.methods.base import Config, Load, Prediction, pack, seeded, unpack, without
 from hidekit.methods.heads import Layers, Linear, discriminant
@@ -21,7 +22,6 @@ from hidekit.methods.hide.tap import tap
 from hidekit.methods.hide.tii import learn_key, tii
 from hidekit.methods.hide.wtp import Learned, WithinTask, cr_code, cr_paper
 from hidekit.methods.optimiser import Terms
-from hidekit.settings import Count, Positive, Share, UpTo, Weight
 
 Scorer = Callable[[Tensor], Any]
 ROUTERS = {"keys": "", "tii": "+TII", "lda": "+closed-form router", "true": "+true task"}

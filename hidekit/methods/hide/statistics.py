@@ -10,8 +10,8 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from hidekit.core.hardware import on_device, send
 from hidekit.data.stream import class_tasks
-from hidekit.hardware import on_device, send
 
 JITTER = 1e-4  # Added to every variance, as in the released code.
 _CENTROIDS = 10

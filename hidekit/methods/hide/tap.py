@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hidekit import progress
-from hidekit.errors import HidekitError
-from hidekit.hardware import generator, send
+from hidekit.core import progress
+from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import generator, send
 from hidekit.methods.base import Config
 from hidekit.methods.heads import Layers, Linear
 from hidekit.methods.hide.statistics import Mixtures

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hidekit.core.hardware import generator
 from hidekit.data.stream import class_tasks
-from hidekit.hardware import generator
 from hidekit.methods.base import Config
 from hidekit.methods.heads import Layers, uniform
 from hidekit.methods.hide.statistics import Mixtures

@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hidekit.backbone import modules
+from hidekit.core.hardware import generator, send
+from hidekit.core.settings import Count, Positive, Rows, UpTo
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.hardware import generator, send
 from hidekit.methods.base import Method, unpack
 from hidekit.methods.heads import new_head
 from hidekit.methods.optimiser import Optimiser, Terms
 from hidekit.methods.trainer import Batch
-from hidekit.settings import Count, Positive, Rows, UpTo
 
 
 class Prompt:

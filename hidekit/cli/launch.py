@@ -1,0 +1,32 @@
+"""Opening JupyterLab on the notebooks."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hidekit.core.files import shipped, workspace
+from hidekit.runs.config import configure
+
+
+def copy_notebooks() -> Path:
+    """The workspace's `notebooks/`, with those it lacks copied in. None is ever overwritten."""
+    folder = workspace() / "notebooks"
+    folder.mkdir(exist_ok=True)
+    for notebook in shipped("notebooks").glob("*.ipynb"):
+        if not (folder / notebook.name).exists():
+            shutil.copyfile(notebook, folder / notebook.name)
+    return folder
+
+
+def open_lab(scale: str | None, options: Sequence[str]) -> None:
+    """Run JupyterLab in this process, so that it receives Ctrl-C and other signals itself."""
+    from jupyterlab.labapp import main
+
+    os.environ["HIDEKIT_SCALE"] = configure(scale).scale
+    # A kernel is started as `python`, which must be this one even if no environment is active.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    folder = copy_notebooks()
+    start = f"--LabApp.default_url=/lab/tree/{folder.name}"
+    main([f"--ServerApp.root_dir={folder.parent}", start, *options])
