@@ -15,8 +15,9 @@ from hidekit.figures.accuracy import (
     methods_plot,
     results_frame,
 )
-from hidekit.figures.canvas import finish
+from hidekit.figures.canvas import finish, new_plot
 from hidekit.figures.inspection import gallery, inspection_plot
+from hidekit.figures.intervals import difference_plot, differences, dot_plot, dots, estimates
 from hidekit.figures.prompts import (
     attention_plot,
     component_plot,
@@ -28,11 +29,13 @@ from hidekit.figures.prompts import (
 from hidekit.figures.representations import cka_lines, cka_plot, embedding_plot, embedding_scatter
 from hidekit.figures.saving import export
 from hidekit.figures.style import palette, paper_style, use_paper_style
-from hidekit.figures.tables import Table
+from hidekit.figures.tables import Bold, Table, TextTable
 from hidekit.runs.records import title
 
 __all__ = [
+    "Bold",
     "Table",
+    "TextTable",
     "accuracy_curve",
     "accuracy_frame",
     "accuracy_matrix",
@@ -43,8 +46,13 @@ __all__ = [
     "component_plot",
     "confusion_matrix",
     "decomposition_plot",
+    "difference_plot",
+    "differences",
+    "dot_plot",
+    "dots",
     "embedding_plot",
     "embedding_scatter",
+    "estimates",
     "export",
     "finish",
     "folder",
@@ -52,6 +60,7 @@ __all__ = [
     "inspection_plot",
     "leakage_plot",
     "methods_plot",
+    "new_plot",
     "old_prompt_plot",
     "palette",
     "paper_style",

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 
 from hidekit.core.errors import HidekitError, check_choice, check_frame
 from hidekit.figures.canvas import Plot, heat_map, new_plot
+from hidekit.figures.intervals import dot_plot, estimates
 from hidekit.figures.style import literal_style, markers, palette
 from hidekit.runs import metrics
 from hidekit.runs.records import Record, Runs, as_records, config_of, method_title, source_of, title
@@ -93,9 +94,15 @@ def accuracy_matrix(frame: pd.DataFrame, ax: Axes) -> None:
 
 
 def confusion_matrix(counts: pd.DataFrame, ax: Axes) -> None:
-    """`probes.task_confusion`, with each row in per cent."""
+    """Counts of images by true and inferred task or class, with each row in per cent.
+
+    The names of the frame's index and columns label the axes.
+    """
     heat_map(100 * counts.div(counts.sum(axis=1), axis=0), ax)
-    ax.set(xlabel="Inferred task (% of row)", ylabel="True task")
+    true, inferred = str(counts.index.name or "true"), str(counts.columns.name or "predicted")
+    if (true, inferred) == ("true", "inferred"):  # `probes.task_confusion`'s.
+        true, inferred = "true task", "inferred task"
+    ax.set(xlabel=f"{inferred.capitalize()} (% of row)", ylabel=true.capitalize())
 
 
 def overview(record: Record, pinned: Record | None = None) -> Plot:
@@ -143,22 +150,18 @@ def results_frame(runs: Runs) -> pd.DataFrame:
 
 
 def methods_plot(runs: Runs, metric: str = "faa") -> Plot:
-    """A row for each method, with a bar for each backbone and data set."""
+    """A dot for each method, the best on top, in a panel for each backbone and data set."""
     check_choice("metric", metric, METRICS)
     check_frame("results_frame", frame := results_frame(runs))
-    place = frame["backbone"]
-    place = frame["data"] + ", " + place if frame["data"].nunique() > 1 else place
-    several = place.nunique() > 1
-    hue = place if several else frame["method"]
-    height = 1 + frame["method"].nunique() * (0.08 + 0.11 * place.nunique())
-    with new_plot(frame, runs, height) as (plot, (ax,)):
-        sns.barplot(
-            frame, x=metric, y="method", hue=hue, palette=palette(hue, in_order=several),
-            errorbar="sd", err_kws={"lw": 0.6}, saturation=1, legend=several, ax=ax,
-        )  # fmt: skip
-        label_bars(ax)
-        ax.set(xlabel=METRICS[metric], ylabel="")
-    return plot
+    frame["run"], frame["setting"] = as_records(runs), frame["backbone"]
+    if frame["data"].nunique() > 1:
+        frame["setting"] = frame["data"] + ", " + frame["backbone"]
+    storing = [bool(record.get("stores_images")) for record in frame["run"]]
+    frame.loc[storing, "method"] += " (stores images)"
+    means = estimates(frame, metric, by=["setting", "method"])
+    order = means.groupby("method")["value"].mean().sort_values(ascending=metric == "ffm").index
+    label = METRICS[metric] + (", 95% interval" if means["low"].notna().any() else "")
+    return dot_plot(means, runs, y="method", col="setting", order=order, label=label)
 
 
 def label_bars(ax: Axes) -> None:

@@ -120,7 +120,7 @@ def _tidy(ax: Axes) -> None:
     for axis in (ax.xaxis, ax.yaxis):
         if axis.get_units() is not None and len(ticks := axis.get_ticklocs()):
             names = axis.get_major_formatter().format_ticks(list(ticks))
-            axis.set_ticks(ticks, [textwrap.fill(name, 26) for name in names])
+            axis.set_ticks(ticks, [wrapped(name) for name in names])
         elif axis is ax.xaxis and type(axis.get_major_locator()) is AutoLocator:
             axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     for label in (ax.xaxis.label, ax.yaxis.label, ax.title):  # Its user may yet write a formula.
@@ -157,6 +157,11 @@ def heat_map(table: pd.DataFrame, ax: Axes, most: float = 100) -> None:
         yticklabels=math.ceil(table.shape[0] / 10),
     )
     ax.tick_params(labelrotation=0, length=2)
+
+
+def wrapped(name: str, width: int = 26) -> str:
+    """A long name on several lines. Its own line breaks stay."""
+    return "\n".join(textwrap.fill(line, width) for line in name.splitlines())
 
 
 def picture_html(png: bytes) -> str:

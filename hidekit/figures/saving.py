@@ -20,7 +20,7 @@ from hidekit.core import files
 from hidekit.core.errors import HidekitError
 from hidekit.figures.canvas import Plot
 from hidekit.figures.style import styled, width
-from hidekit.figures.tables import Table
+from hidekit.figures.tables import TextTable
 from hidekit.runs.records import Runs, as_records, portable
 
 _SUFFIXES = (".pdf", ".svg", ".png", ".tex", ".md", ".csv")
@@ -45,12 +45,17 @@ def export(
     `maths`, text between dollar signs in names is a formula.
     """
     inches = width(venue, full_width)
-    if isinstance(item, Table):
-        contents = {".tex": item.latex(inches, maths).encode(), ".md": item.markdown().encode()}
+    if isinstance(item, pd.DataFrame):
+        item = TextTable(item if item.index.names == [None] else item.reset_index())
+    if isinstance(item, TextTable):
+        if item.cells.empty:
+            raise HidekitError("This table has no results to export.")
+        latex, markdown = item.latex(inches, maths, footer), item.markdown(footer)
+        contents = {".tex": latex.encode(), ".md": markdown.encode()}
     elif isinstance(figure := getattr(item, "figure", None), Figure):
         contents = _render(figure, inches, footer, maths)
     else:
-        raise HidekitError(f"Expected a figure or a figures.Table, not a {type(item).__name__}.")
+        raise HidekitError(f"Expected a figure, a table or findings, not a {type(item).__name__}.")
     data = getattr(item, "data", None) if data is None else data
     if data is not None:
         contents[".csv"] = files.csv(data.drop(columns="run") if "run" in data else data)

@@ -1,4 +1,4 @@
-"""Print sizes and colours. The font is whichever matplotlib is set to."""
+"""Print sizes and colours. Of the user's matplotlib settings, only the font's family applies."""
 
 import colorsys
 import threading
@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 import matplotlib
+import matplotlib.style
 from matplotlib.colors import to_hex
 from matplotlib.rcsetup import cycler
 
@@ -61,7 +62,7 @@ def use_paper_style() -> None:
 
 
 def paper_style() -> Any:
-    """The same within a `with` block, and with constrained layout."""
+    """The same within a `with` block, whatever theme is set, and with constrained layout."""
     return styled({"figure.constrained_layout.use": True})
 
 
@@ -72,8 +73,10 @@ def literal_style() -> Any:
 
 @contextmanager
 def styled(changes: dict[Any, Any]) -> Iterator[None]:
-    with _drawing, matplotlib.rc_context(_RC | changes):
-        yield
+    with _drawing:
+        font = {key: matplotlib.rcParams[key] for key in ("font.family", "font.serif")}
+        with matplotlib.style.context(["default", _RC | font | changes]):
+            yield
 
 
 def width(venue: str, full_width: bool = False) -> float:

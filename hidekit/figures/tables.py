@@ -1,4 +1,4 @@
-"""Tables of mean ± standard deviation over seeds, with the best value in bold."""
+"""Tables as LaTeX, Markdown and HTML: of any text, or of means over seeds with the best in bold."""
 
 import html
 import textwrap
@@ -8,22 +8,118 @@ from functools import partial
 
 import pandas as pd
 
-from hidekit.core.errors import HidekitError
+from hidekit.core.errors import HidekitError, listing
 from hidekit.figures import text
 from hidekit.runs.records import Runs, as_records, describe, source_of
 
+STORES_IMAGES = "† Stores images of earlier tasks."
+_LONG = 26  # Characters. In LaTeX, a column with longer text is set as paragraphs.
 
-def _counted(sources: Collection[str]) -> str:
-    return ", ".join(f"{count} {source}" for source, count in Counter(sources).items())
+
+class Bold(str):
+    """A cell's text, to be shown in bold."""
 
 
-class Table:
+class TextTable:
+    """A table that shows `cells` as they are. Its first `labels` columns name the row.
+
+    A `note` follows the line that describes the `runs`. `data` holds the numbers behind the cells.
+    """
+
+    _grouped = False  # Whether the first column names groups of rows.
+
+    def __init__(
+        self,
+        cells: pd.DataFrame,
+        *,
+        labels: int = 1,
+        runs: Runs = (),
+        note: str = "",
+        data: pd.DataFrame | None = None,
+    ) -> None:
+        self.cells, self.note, self._labels = cells, note, labels
+        self.records = as_records(runs)
+        self.data = cells if data is None else data
+
+    def latex(self, inches: float | None = None, maths: bool = False, footer: bool = True) -> str:
+        """A `tabular` for the booktabs package, above its note.
+
+        With graphicx, it shrinks to fit the line, or `inches` if that is less.
+        """
+        escape = partial(text.latex, maths=maths)
+        head = [_heading(str(name), maths) for name in self.cells.columns]
+        body = self._rows(escape, r"\textbf{%s}")[1:]
+        align = ["l" if column < self._labels else "r" for column in range(len(head))]
+        for column, (_, cells) in enumerate(self.cells.items()):
+            if column >= self._grouped and any(len(str(cell)) > _LONG for cell in cells):
+                align[column] = "l"
+                share = 0.36 if column < self._labels else 0.24
+                for row in body:
+                    row[column] = (
+                        rf"\parbox[t]{{{share}\linewidth}}{{\raggedright {row[column]}\strut}}"
+                    )
+        if self._grouped:
+            head, align, body = head[1:], align[1:], _under_group_names(body)
+        width = (
+            rf"\ifdim\linewidth>{inches}in {inches}in\else\linewidth\fi"
+            if inches
+            else r"\linewidth"
+        )
+        lines = [
+            rf"\noindent\begin{{minipage}}{{{width}}}\centering\small",
+            r"\setlength{\tabcolsep}{3pt}\providecommand{\resizebox}[3]{#3}%",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join(align)}}}",
+            r"\toprule",
+            " & ".join(head) + r" \\",
+            r"\midrule",
+            *(" & ".join(row) + r" \\" for row in body),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            rf"\par\smallskip\raggedright\scriptsize {text.latex(self._foot(footer))}",
+            r"\end{minipage}%",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def markdown(self, footer: bool = True) -> str:
+        rows = self._rows(text.markdown, "**%s**")
+        return text.markdown_table(rows, self._labels, self._foot(footer))
+
+    def __repr__(self) -> str:
+        return self.markdown()
+
+    def _repr_html_(self) -> str:
+        head, *body = self._rows(html.escape, "<b>%s</b>")
+        rows = ["".join(f"<th>{cell}</th>" for cell in head)]
+        rows += ["".join(f"<td>{cell}</td>" for cell in row) for row in body]
+        table = "".join(f"<tr>{row}</tr>" for row in rows)
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>'
+            f"<small>{html.escape(self._foot())}</small></div>"
+        )
+
+    def _foot(self, about_runs: bool = True) -> str:
+        about = describe(self.records) if self.records and about_runs else ""
+        return ". ".join(part for part in (about, self.note) if part)
+
+    def _rows(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """The head and then the body, as text of one format."""
+
+        def formatted(cell: object) -> str:
+            shown = escape(f"{cell:.4g}" if isinstance(cell, float) else str(cell))
+            return bold % shown if isinstance(cell, Bold) else shown
+
+        rows = [self.cells.columns, *self.cells.itertuples(index=False)]
+        return [[formatted(cell) for cell in row] for row in rows]
+
+
+class Table(TextTable):
     """`results` has one row per run: its first column names the table's row; the rest are values.
 
     In the `lower_is_better` columns, in any case, the least value is best. `beside` adds columns
     of published values, indexed by row name; they are never bold and never stand in for a missing
     run. With `labels=2`, two columns name the row, and the best is marked within each value of the
-    first. A `note` follows the line that describes the `runs`.
+    first. A row or column without any value is left out, and named in the note.
     """
 
     def __init__(
@@ -36,114 +132,115 @@ class Table:
         runs: Runs = (),
         note: str = "",
     ) -> None:
-        self._labels, self.records = [*results.columns[:labels]], as_records(runs)
-        named = {key: results[key].astype(object).fillna("None") for key in self._labels}
+        names = [results[key].astype(object).fillna("None") for key in results.columns[:labels]]
         try:
             values = results.iloc[:, labels:].astype(float)
         except (TypeError, ValueError) as error:
             raise HidekitError(
                 f"After the first {labels} columns, a table takes numbers ({error})."
             ) from error
-        grouped = values.groupby([*named.values()], sort=False)
-        self.mean, self.std, self._count = grouped.mean(), grouped.std(), grouped.count()
-        self._beside = (
-            pd.DataFrame(beside).reindex(self.mean.index)
-            if beside is not None and beside.size
-            else self.mean[[]]
+        groups = values.groupby(names, sort=False)
+        self.mean = groups.mean().dropna(how="all").dropna(axis=1, how="all")
+        self.std, counts = (
+            groups.std().reindex_like(self.mean),
+            groups.count().reindex_like(self.mean),
         )
-        sources, ran = [*map(source_of, self.records)], values.notna().any(axis=1)
-        if len({*sources}) > 1 and len(sources) == ran.sum():  # Say in each row whose runs it has.
-            each = pd.Series(sources, ran.index[ran]).groupby([n[ran] for n in named.values()])
-            counts = each.agg(_counted)
-            self._beside = self._beside.assign(Runs=counts)
-        self._lower = {str(name).lower() for name in lower_is_better}
-        self._note = ". ".join(filter(None, [describe(self.records) if self.records else "", note]))
+        self._grouped = labels == 2
 
-    @property
-    def data(self) -> pd.DataFrame:
-        """The numbers, unformatted."""
-        parts = {"mean": self.mean, "std": self.std, "runs": self._count}
-        columns = {
-            f"{name} {kind}": part[name] for name in self.mean for kind, part in parts.items()
-        }
-        return pd.concat([pd.DataFrame(columns), self._beside], axis=1).reset_index()
+        extra = self.mean[[]]
+        if beside is not None and beside.size:
+            extra = pd.DataFrame(beside).reindex(self.mean.index).dropna(axis=1, how="all")
+        notes = [note, _not_run(groups.mean(), self.mean)]
+        records, ran = as_records(runs), values.notna().any(axis=1)
+        marked = pd.Series(False, self.mean.index)
+        if len(records) == ran.sum():  # Each row of `results` is then known to be that run.
+            each = pd.Series(records, ran.index[ran], dtype=object)
+            of_row = each.groupby([name[ran] for name in names], sort=False)
+            if len({source_of(record) for record in records}) > 1:
+                extra = extra.assign(Runs=of_row.agg(_count_sources))
+            marked = of_row.agg(_stores_images).reindex(self.mean.index).astype(bool)
+        if marked.any():
+            notes.append(STORES_IMAGES)
+        elif _stores_images(records):
+            storing = {
+                r["config"]["method"].partition("@")[0] for r in records if _stores_images([r])
+            }
+            notes.append(f"Stores images of earlier tasks: {listing(sorted(storing))}.")
 
-    def latex(self, inches: float | None = None, maths: bool = False) -> str:
-        """A `tabular` for the booktabs package. With graphicx, one wider than `inches` shrinks."""
-        escape = partial(text.latex, maths=maths)
-        head, *body = self._cells(escape, r"\textbf{%s}")
-        if inches:  # Narrower: long headings break, and a group is named once, above its rows.
-            names = (
-                textwrap.wrap(str(n), 999 if maths else 12, break_long_words=False)
-                for n in self._names()
-            )
-            head = [
-                r"\shortstack{" + r"\\".join(map(escape, n)) + "}" if n[1:] else escape(*n or [""])
-                for n in names
-            ]
-            if len(self._labels) == 2:
-                head, rows, body = head[1:], body, []
-                for index, (group, *row) in enumerate(rows):
-                    if not index or group != rows[index - 1][0]:
-                        body.append([rf"\multicolumn{{{len(head)}}}{{l}}{{\emph{{{group}}}}}"])
-                    body.append(row)
-        values = len(self.mean.columns) + len(self._beside.columns)
-        top, *rest = (" & ".join(row) + r" \\" for row in (head, *body))
-        lines = [rf"\begin{{tabular}}{{{'l' * (len(head) - values)}{'r' * values}}}", r"\toprule"]
-        lines += [top, r"\midrule", *rest, r"\bottomrule", r"\end{tabular}"]
-        if inches:
-            start = r"{\small\setlength{\tabcolsep}{3pt}\providecommand{\resizebox}[3]{#3}%"
-            shrink = rf"\resizebox{{\ifdim\width>{inches}in {inches}in\else\width\fi}}{{!}}{{%"
-            lines = [start, shrink, *lines[:-1], lines[-1] + "}}%"]
-        return "\n".join([*lines, f"% {text.latex(self._note)}"]) + "\n"
+        shown = pd.concat([self._means(lower_is_better), extra.map(_published)], axis=1)
+        cells = shown.reset_index().astype(object)
+        cells.iloc[:, labels - 1] = [
+            f"{name} †" if mark else str(name)
+            for name, mark in zip(cells.iloc[:, labels - 1], marked, strict=True)
+        ]
+        parts = {"mean": self.mean, "std": self.std, "runs": counts}
+        numbers = {f"{c} {kind}": part[c] for c in self.mean for kind, part in parts.items()}
+        data = pd.concat([pd.DataFrame(numbers, self.mean.index), extra], axis=1).reset_index()
+        note = " ".join(part for part in notes if part)
+        super().__init__(cells, labels=labels, runs=records, note=note, data=data)
 
-    def markdown(self) -> str:
-        return text.markdown_table(
-            self._cells(text.markdown, "**%s**"), len(self._labels), self._note
-        )
+    def _means(self, lower_is_better: Collection[str]) -> pd.DataFrame:
+        lower = {str(name).lower() for name in lower_is_better}
+        levels = list(range(self.mean.index.nlevels - 1))
+        columns = {}
+        for name, means in self.mean.round(2).items():
+            scores = -means if str(name).lower() in lower else means
+            best = scores.groupby(level=levels).transform("max") if levels else scores.max()
+            columns[name] = list(map(_mean_cell, means, self.std[name], scores == best))
+        return pd.DataFrame(columns, self.mean.index, dtype=object)
 
-    def __repr__(self) -> str:
-        return self.markdown()
 
-    def _repr_html_(self) -> str:
-        rows = self._cells(lambda cell: html.escape(str(cell)), "<b>%s</b>")
-        tags = ["th"] + ["td"] * len(rows)
-        body = "".join(
-            "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in row) + "</tr>"
-            for tag, row in zip(tags, rows, strict=False)
-        )
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><table>{body}</table>'
-            f"<small>{html.escape(self._note)}</small></div>"
-        )
+def _mean_cell(mean: float, std: float, best: bool) -> str:
+    if pd.isna(mean):
+        return "not run"
+    cell = f"{mean:.2f}" if pd.isna(std) else f"{mean:.2f} ± {std:.2f}"
+    return Bold(cell) if best else cell
 
-    def _names(self) -> list[object]:
-        return [*self._labels, *self.mean, *self._beside]
 
-    def _cells(self, escape: Callable[[object], str], bold: str) -> list[list[str]]:
-        shown = self.mean.round(2)
-        signed = shown * [-1 if str(column).lower() in self._lower else 1 for column in shown]
-        groups = list(range(len(self._labels) - 1))
-        best = signed == (
-            signed.groupby(level=groups, sort=False).transform("max") if groups else signed.max()
-        )
-        rows = [[*map(escape, self._names())]]
-        for place, name in enumerate(self.mean.index):
-            row = [escape(label) for label in (name if groups else [name])]
-            for column in self.mean:
-                mean, std = shown[column].iloc[place], self.std[column].iloc[place]
-                cell = "not run" if pd.isna(mean) else f"{mean:.2f}"
-                cell = escape(cell if pd.isna(std) else f"{cell} ± {std:.2f}")
-                row.append(bold % cell if best[column].iloc[place] else cell)
-            for value in self._beside.iloc[place]:
-                row.append(
-                    escape(
-                        value
-                        if isinstance(value, str)
-                        else "–"
-                        if pd.isna(value)
-                        else f"{value:.2f}"
-                    )
-                )
-            rows.append(row)
-        return rows
+def _published(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    return "–" if pd.isna(value) else f"{value:.2f}"
+
+
+def _count_sources(records: pd.Series) -> str:
+    counts = Counter(source_of(record) for record in records)
+    return ", ".join(f"{count} {source}" for source, count in counts.items())
+
+
+def _stores_images(records: Runs) -> bool:
+    return any(record.get("stores_images") for record in records)
+
+
+def _not_run(whole: pd.DataFrame, kept: pd.DataFrame) -> str:
+    """A sentence on the rows and columns left out. A group with no row left is named once."""
+    if kept.empty:
+        return "Nothing here has been run."
+    names = []
+    for row in whole.index.difference(kept.index, sort=False):
+        if not isinstance(row, tuple):
+            names.append(row)
+        elif row[0] in kept.index:
+            names.append(f"{row[-1]} ({row[0]})")
+        else:
+            names.append(row[0])
+    names += list(whole.columns.difference(kept.columns, sort=False))
+    return f"Not run: {listing(dict.fromkeys(names))}." if names else ""
+
+
+def _heading(name: str, maths: bool) -> str:
+    """A long heading on several lines. A formula is never broken."""
+    lines = [name] if maths else textwrap.wrap(name, 12, break_long_words=False)
+    escaped = r"\\".join(text.latex(line, maths) for line in lines)
+    return rf"\shortstack{{{escaped}}}" if len(lines) > 1 else escaped
+
+
+def _under_group_names(body: list[list[str]]) -> list[list[str]]:
+    """The rows without their first cell, which stands once above each group."""
+    rows, last = [], None
+    for group, *row in body:
+        if group != last:
+            rows.append([rf"\multicolumn{{{len(row)}}}{{l}}{{\emph{{{group}}}}}"])
+        rows.append(row)
+        last = group
+    return rows

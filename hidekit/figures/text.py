@@ -21,6 +21,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "*": "{*}",
     "\n": " ",
     "–": "--",
+    "†": r"\dag{}",
 }
 _LATEX |= {character: f"${command}$" for character, command in _MATHS.items()}
 
