@@ -59,12 +59,16 @@ def summary(accuracy: Matrix) -> dict[str, float]:
 
 
 def triangle(matrix: Any) -> list[list[float]]:
-    """Other code's matrix, checked and cut to the entries that are read."""
+    """Other code's matrix, checked and cut to the entries that are read.
+
+    It may be a list of rows, an array, a data frame or a tensor on any device.
+    """
     try:
-        whole = [np.asarray(row, dtype=float) for row in getattr(matrix, "values", matrix)]
-        rows = [row[: t + 1].tolist() for t, row in enumerate(whole)]
-    except (TypeError, ValueError, IndexError) as error:
+        given = matrix.to_numpy() if hasattr(matrix, "to_numpy") else matrix
+        whole = [np.array([_number(entry) for entry in row]) for row in given]
+    except (TypeError, ValueError, RuntimeError) as error:
         raise HidekitError("An accuracy matrix needs a row of numbers for each stage.") from error
+    rows = [row[: t + 1].tolist() for t, row in enumerate(whole)]
     below = any(any(row[:-1]) for row in rows)
     above = any(np.nan_to_num(row[t + 1 :]).any() for t, row in enumerate(whole))
     missing = any(len(row) <= t or not np.isfinite(row).all() for t, row in enumerate(rows))
@@ -74,6 +78,12 @@ def triangle(matrix: Any) -> list[list[float]]:
             "if yours has a row for each task, transpose it."
         )
     return rows
+
+
+def _number(entry: Any) -> float:
+    if entry is None:
+        return np.nan
+    return float(entry.item() if hasattr(entry, "item") else entry)
 
 
 def share_on_earlier(weights: Any) -> Any:
