@@ -1,0 +1,60 @@
+"""The search, and `hidekit.tune` on the tiny data."""
+
+import math
+
+import pytest
+
+from hidekit.runs.tuning import best_try, search
+
+
+def peak_at(**wanted):
+    return lambda point: -sum(abs(math.log(point[name] / value)) for name, value in wanted.items())
+
+
+def tried(tries, name):
+    return [attempt.settings[name] for attempt in tries]
+
+
+@pytest.mark.parametrize(
+    ("given", "peak", "budget", "expected"),
+    [
+        ([0.001, 0.01, 0.1], 0.01, 9, []),
+        ([0.01, 0.03], 0.3, 9, [0.09, 0.3, 1.0]),
+        ([0.01, 0.03], 0.003, 9, [0.003, 0.0009]),
+        ([0.01, 0.1], 1e9, 4, [1.0, 10.0]),
+        ([0.01, 0.1, 1.0], 1e9, 2, []),
+        ([4, 8], 20, 9, [20, 50]),
+        ([2, 4], 0.01, 9, [1]),
+        ([0.9, 1.0], 5, 9, []),
+        ([10, 11], 50, 9, []),
+    ],
+)
+def test_the_search_goes_outwards_from_an_edge(given, peak, budget, expected):
+    values = tried(search({"x": given}, peak_at(x=peak), budget), "x")
+    assert values == given + expected
+    assert {type(value) for value in values} == {type(given[0])}
+
+
+@pytest.mark.parametrize("given", [[0, 1], [3], [2, 2], [False, True], ["a", "b"], [None, 0.5]])
+def test_only_several_numbers_above_zero_are_extended(given):
+    assert tried(search({"x": given}, lambda point: given.index(point["x"]), 9), "x") == given
+
+
+def test_one_setting_moves_at_a_time_with_the_others_at_their_best():
+    tries = search({"lr": [0.01, 0.1], "rank": [2, 4]}, peak_at(lr=0.1, rank=1), 20)
+    later = [tuple(attempt.settings.values()) for attempt in tries[4:]]
+    assert later == [(1.0, 2), (0.1, 1)]
+    assert best_try(tries).settings == {"lr": 0.1, "rank": 1}
+
+
+def test_a_tie_goes_to_the_earlier_try():
+    tries = search({"x": [0.1, 0.01]}, lambda point: 50.0, 9)
+    assert tried(tries, "x") == [0.1, 0.01, 1.0]
+    assert best_try(tries) is tries[0]
+
+
+def test_a_failed_try_counts_and_never_wins():
+    tries = search({"x": [1.0, 0.1]}, lambda point: math.nan if point["x"] >= 1 else point["x"], 9)
+    assert tried(tries, "x") == [1.0, 0.1, 0.01]
+    assert best_try(tries).settings == {"x": 0.1}
+    assert best_try(search({"x": [1, 2]}, lambda point: math.nan, 9)) is None
