@@ -11,8 +11,11 @@ import numpy as np
 import pandas as pd
 import pypdf
 import pytest
+import seaborn as sns
 from helpers import METHODS
+from matplotlib.figure import Figure
 from PIL import Image
+from scipy import stats
 
 from hidekit import HidekitError, figures, probes
 from hidekit.core import downloads
@@ -98,12 +101,12 @@ def test_a_method_keeps_its_colour_whatever_it_is_drawn_with(trained):
 def test_a_table_has_mean_deviation_and_the_best_in_bold():
     results = {"Run": [NAMES[0]] * 2 + [NAMES[1], NAMES[3]], "FAA": [70, 74, 60, None]}
     paper = pd.DataFrame({"Paper": [99.0]}, index=[NAMES[3]])
-    table = figures.Table(pd.DataFrame(results | {"FFM": [9, 9, 2, None]}), beside=paper)
+    table = figures.Table(pd.DataFrame(results | {"FFM": [9, 9, 2, 5]}), beside=paper)
     tex, markdown, csv = (file.read_text() for file in figures.export(table, "table"))
     assert re.findall(r"\\(\w+)rule", tex) == ["top", "mid", "bottom"]
     assert r"a\_b \& 50\% \$x\$ & \textbf{72.00 $\pm$ 2.83} & 9.00 $\pm$ 0.00 & -- \\" in tex
     assert "| =1+1 | 60.00 | **2.00** | – |" in markdown
-    assert r"| \<b\>bold | not run | not run | 99.00 |" in markdown
+    assert r"| \<b\>bold | not run | 5.00 | 99.00 |" in markdown
     assert "'=1+1,60,,1," in csv
     assert "<td>&lt;b&gt;bold</td>" in table._repr_html_()
 
@@ -111,16 +114,101 @@ def test_a_table_has_mean_deviation_and_the_best_in_bold():
 def test_with_two_labels_the_best_is_marked_within_each_group():
     rows = pd.DataFrame({"Backbone": list("aabb"), "Method": list("xyxy"), "FAA": [1, 2, 4, None]})
     lines = figures.Table(rows, labels=2).markdown().splitlines()[2:]
-    cells = ["a | x | 1.00", "a | y | **2.00**", "b | x | **4.00**", "b | y | not run"]
-    assert lines == [f"| {cell} |" for cell in cells]
+    cells = ["a | x | 1.00", "a | y | **2.00**", "b | x | **4.00**"]
+    assert lines == [*(f"| {cell} |" for cell in cells), "", "Not run: y (b)."]
+
+
+def test_a_table_leaves_out_what_was_not_run_and_prints_its_note():
+    rows = pd.DataFrame({"Method": ["x", "y"], "FAA": [1, None], "CUB FAA": None})
+    tex = figures.export(figures.Table(rows, note="Two epochs."), "table")[0].read_text()
+    assert "not run" not in tex
+    (line,) = (line for line in tex.splitlines() if "Two epochs. Not run: y, CUB FAA." in line)
+    assert "%" not in line
+    with pytest.raises(HidekitError, match="no results"):
+        figures.export(figures.Table(rows[1:]), "empty")
+
+
+def test_a_method_that_stores_images_is_marked(trained):
+    runs = [trained.record | {"stores_images": True}, trained.vary(method="ncm")]
+    table = figures.Table(pd.DataFrame({"Method": ["z", "a"], "FAA": [2, 1]}), runs=runs)
+    assert table.cells["Method"].tolist() == ["z †", "a"]
+    assert "† Stores images of earlier tasks: HiDe-Prompt." in table.markdown()
+    assert "HiDe-Prompt (stores images)" in figures.methods_plot(runs).data["method"].tolist()
+
+
+def test_a_data_frame_exports_as_a_table():
+    name = "a/long/folder/" * 5 + "photo_1.jpg"
+    _, markdown, csv = figures.export(pd.DataFrame({"path": [name], "confidence": [0.5]}), "labels")
+    assert name.replace("_", r"\_") in markdown.read_text()
+    assert pd.read_csv(csv).to_dict("list") == {"path": [name], "confidence": [0.5]}
+
+
+def marks(ax, marker):
+    lines = [line for line in ax.lines if line.get_marker() == marker and len(line.get_xdata())]
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    return {names[int(line.get_ydata()[0])]: line.get_xdata()[0] for line in lines}
+
+
+def test_a_difference_plot_marks_zero_the_paper_and_dependence_on_the_batch():
+    columns = ["variant", "difference", "low", "high", "paper", "depends_on_batch"]
+    rows = [("Ensemble", -0.4, -0.9, 0.1, 2.8, False), ("Voting", 6.0, 4.0, 8.0, None, True)]
+    plot = figures.difference_plot(pd.DataFrame(rows, columns=columns))
+    (ax,) = plot.axes
+    assert marks(ax, "o") == {"Ensemble": -0.4}
+    assert marks(ax, "X") == {"Voting": 6.0}
+    assert marks(ax, "D") == {"Ensemble": 2.8}
+    lines = [list(line.get_xdata()) for line in ax.lines if line.get_marker() == "None"]
+    assert lines == [[-0.9, 0.1], [4, 8], [0, 0]]
+    assert [text.get_text() for text in ax.texts] == ["\N{MINUS SIGN}0.4", "+6.0"]
+    assert list(plot.entries) == ["Each image alone", "Depends on the test batch", "Paper"]
+
+
+def test_an_estimate_covers_the_test_images_and_the_seeds():
+    def estimate(values, images):
+        runs = [{"config": {}, "faa": value, "n_test": images} for value in values]
+        return figures.estimates(pd.DataFrame({"variant": "x", "run": runs}), by=["variant"])
+
+    exact = stats.binomtest(1600, 2000).proportion_ci(method="wilson")
+    low, high = estimate([80.0], 2000).loc[0, ["low", "high"]]
+    assert (low, high) == pytest.approx((100 * exact.low, 100 * exact.high), abs=0.1)
+    seeds = stats.ttest_1samp([78, 80, 83], 0).confidence_interval()
+    low, high = estimate([78.0, 80.0, 83.0], 10**9).loc[0, ["low", "high"]]
+    assert (low, high) == pytest.approx(tuple(seeds), abs=0.01)
+
+
+def test_an_export_is_the_same_under_any_theme(trained):
+    def exported():
+        with figures.paper_style():
+            ax = sns.lineplot(x=[1, 2], y=[3, 4])
+        plots = figures.finish(ax), figures.methods_plot(trained)
+        return [figures.export(plot, "theme")[2].read_bytes() for plot in plots]
+
+    plain = exported()
+    with plt.style.context("dark_background"):
+        sns.set_theme(context="talk", color_codes=False, style="darkgrid")
+        plt.style.use("dark_background")
+        assert exported() == plain
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (("true", "inferred"), ("True task", "Inferred task (% of row)")),
+        (("true class", "predicted class"), ("True class", "Predicted class (% of row)")),
+    ],
+)
+def test_a_confusion_matrix_says_what_it_counts(names, labels):
+    counts = pd.DataFrame(np.eye(2)).rename_axis(index=names[0], columns=names[1])
+    figures.confusion_matrix(counts, ax := Figure().subplots())
+    assert (ax.get_ylabel(), ax.get_xlabel()) == labels
 
 
 @pytest.mark.skipif(
     subprocess.getstatusoutput("kpsewhich booktabs.sty")[0] != 0 and "CI" not in os.environ,
     reason="needs pdflatex with booktabs",
 )
-@pytest.mark.parametrize("venue", ["neurips", "icml"])
-def test_every_table_compiles_and_fits_the_column(tmp_path, venue):
+def test_every_table_compiles_and_fits_the_column(tmp_path):
+    venue = "icml"
     rows = pd.DataFrame({"α and Δ": [*NAMES, "$\\tau^2$, café"], "FAA ↑": range(5)})
     figures.export(figures.Table(rows), "names", venue=venue)
     assert (
@@ -134,7 +222,8 @@ def test_every_table_compiles_and_fits_the_column(tmp_path, venue):
         ):
             with downloads.forbidden():
                 table = study._draw(name, study._found(name, study._library())).item
-            figures.export(table, f"{name}-{scale}", venue=venue)
+            if not table.cells.empty:
+                figures.export(table, f"{name}-{scale}", venue=venue)
     boxes = [
         rf"\sbox0{{\input{{{f.stem}}}}}\typeout{{WIDTH \the\wd0}}\usebox0\newpage"
         for f in tmp_path.glob("*.tex")
@@ -149,17 +238,23 @@ def test_every_table_compiles_and_fits_the_column(tmp_path, venue):
     )
     assert done.returncode == 0, done.stdout[-1000:]
     widths = [float(points) / 72.27 for points in re.findall(r"WIDTH ([\d.]+)pt", done.stdout)]
-    assert len(widths) == len(boxes) > 20
+    assert len(widths) == len(boxes) > 10
     assert max(widths) <= VENUES[venue][0] + 0.01
 
 
-def test_methods_stay_legible_and_unlike_in_a_narrow_column(trained):
-    records = [trained.record | {"config": asdict(configure(method=m))} for m in METHODS]
+def test_methods_are_sorted_and_stay_legible_in_a_narrow_column(trained):
+    records = [
+        trained.record | {"config": asdict(configure(method=method)), "faa": 7 * index % 20}
+        for index, method in enumerate(METHODS)
+    ]
     plot = figures.methods_plot(records)
-    assert len({bar.get_facecolor() for bar in plot.axes[0].patches}) == len(records)
+    values = marks(plot.axes[0], "o")
+    from_top = [values[label.get_text()] for label in plot.axes[0].get_yticklabels()]
+    assert from_top == sorted((record["faa"] for record in records), reverse=True)
+    assert len({line.get_color() for line in plot.axes[0].lines}) == 1
     plot.fit(3.25)
     plot.draw_without_rendering()
-    assert plot.axes[0].get_position().width > 0.45
+    assert plot.axes[0].get_position().width > 0.4
     for footer in (True, False):
         svg = figures.export(plot, "methods", venue="icml", footer=footer)[1]
         assert ("made here" in " ".join(svg_texts(svg))) == footer

@@ -29,6 +29,7 @@ METRICS = {
 
 
 def _groups(groups: Any) -> Mapping[Any, Any]:
+    """Named runs, from a dict or from the data frame that `Study.runs` gives."""
     if "variant" in getattr(groups, "columns", ()):
         return dict(list(groups.dropna(subset="run").groupby("variant", sort=False)))
     if not isinstance(groups, Mapping) or not groups:
@@ -39,11 +40,10 @@ def _groups(groups: Any) -> Mapping[Any, Any]:
 
 
 def _is_matrix(value: Any) -> bool:
-    first = next(iter(value), None) if isinstance(value, list | tuple) else None
-    return isinstance(first, list | tuple) or any(
-        hasattr(each, "shape") and "run" not in getattr(each, "columns", ())
-        for each in (value, first)
-    )
+    """Whether this is an accuracy matrix, as an array or as rows, rather than runs."""
+    if isinstance(value, list | tuple):
+        return bool(value) and (isinstance(value[0], list | tuple) or _is_matrix(value[0]))
+    return hasattr(value, "shape") and "run" not in getattr(value, "columns", ())
 
 
 def accuracy_frame(groups: Any) -> pd.DataFrame:
@@ -51,15 +51,12 @@ def accuracy_frame(groups: Any) -> pd.DataFrame:
 
     A variant is a run, a list of seeds, or an accuracy matrix that other code produced.
     """
-    matrices = [
-        (name, seed, matrix)
-        for name, own in _groups(groups).items()
-        for seed, matrix in (
-            [(0, metrics.triangle(own))]
-            if _is_matrix(own)
-            else [(record["config"]["seed"], record["accuracy"]) for record in as_records(own)]
-        )
-    ]
+    matrices = []
+    for name, variant in _groups(groups).items():
+        if _is_matrix(variant):
+            matrices.append((name, 0, metrics.triangle(variant)))
+        else:
+            matrices += [(name, r["config"]["seed"], r["accuracy"]) for r in as_records(variant)]
     rows = [
         (name, seed, stage, task, value)
         for name, seed, matrix in matrices
@@ -83,7 +80,10 @@ def accuracy_curve(frame: pd.DataFrame, ax: Axes) -> None:
             means, x="after_task", y="accuracy", hue="variant", style="variant",
             dashes=False, errorbar="sd", ax=ax, **looks,
         )  # fmt: skip
-    ax.set(xlabel="Tasks learned", ylabel="Average accuracy (%)")
+    label = "Average accuracy (%)"
+    if means.duplicated(["variant", "after_task"]).any():
+        label += "\nBand: ± 1 s.d. over seeds"
+    ax.set(xlabel="Tasks learned", ylabel=label)
 
 
 def accuracy_matrix(frame: pd.DataFrame, ax: Axes) -> None:
@@ -129,8 +129,11 @@ def _tell_apart(records: list[Record]) -> list[str]:
 
 def comparison(groups: Any) -> Plot:
     """The accuracy curves of named variants: each a run, a list of seeds or an accuracy matrix."""
-    runs = [r for own in _groups(groups).values() if not _is_matrix(own) for r in as_records(own)]
-    with new_plot(frame := accuracy_frame(groups), runs, 2.6) as (plot, (ax,)):
+    frame, runs = accuracy_frame(groups), []
+    for variant in _groups(groups).values():
+        if not _is_matrix(variant):
+            runs += as_records(variant)
+    with new_plot(frame, runs, 2.6) as (plot, (ax,)):
         accuracy_curve(frame, ax)
     return plot
 
@@ -162,9 +165,3 @@ def methods_plot(runs: Runs, metric: str = "faa") -> Plot:
     order = means.groupby("method")["value"].mean().sort_values(ascending=metric == "ffm").index
     label = METRICS[metric] + (", 95% interval" if means["low"].notna().any() else "")
     return dot_plot(means, runs, y="method", col="setting", order=order, label=label)
-
-
-def label_bars(ax: Axes) -> None:
-    for bars in ax.containers:
-        ax.bar_label(bars, fmt="%.1f", padding=6, size=6)  # type: ignore[arg-type]
-    ax.margins(x=0.16)

@@ -54,26 +54,38 @@ class Plot(Figure):
         """Arrange the panels and the legend for a column of this width."""
         panels, height = [ax for ax in self.axes if ax.get_subplotspec()], self.get_figheight()
         rows, columns = cast(Any, panels[0].get_gridspec()).get_geometry()
-        if inches < _ROOMY and 1 < columns < 6 and all(ax.axison for ax in panels):
-            fewer = 1 if len(panels) < 4 else 2
-            grid = GridSpec(math.ceil(len(panels) / fewer), fewer, self)
-            for index, ax in enumerate(panels):
-                ax.set_subplotspec(grid[index])
-                ax.tick_params(labelleft=True, labelbottom=True)
-                ax.set_ylabel(ax.get_ylabel() or panels[0].get_ylabel(), visible=True)
-            height *= 0.85 * grid.nrows / rows
+        if inches < _ROOMY and len(panels) == 2 and panels[0].get_box_aspect():
+            height *= 0.85  # Two square pictures are compared best side by side.
+        elif inches < _ROOMY and 1 < columns < 6 and all(ax.axison for ax in panels):
+            height *= 0.85 * self._stack(panels) / rows
         self.set_size_inches(inches, height)
-        for count in range(min(6, len(self.entries)), 0, -1):
+        self._add_legend()
+
+    def _stack(self, panels: list[Axes]) -> int:
+        """Put the panels in one column, or many in two. Returns the number of rows."""
+        columns = 1 if len(panels) < 4 else 2
+        grid = GridSpec(math.ceil(len(panels) / columns), columns, self)
+        for index, ax in enumerate(panels):
+            ax.set_subplotspec(grid[index])
+            ax.tick_params(labelleft=True, labelbottom=True)
+            ax.set_ylabel(ax.get_ylabel() or panels[0].get_ylabel(), visible=True)
+        return grid.nrows
+
+    def _add_legend(self) -> None:
+        """Above the panels, in as many columns as fit."""
+        for columns in range(min(6, len(self.entries)), 0, -1):
             self.legends.clear()
-            looks = {"columnspacing": 1, "handletextpad": 0.4, "labelspacing": 0.25, "borderpad": 0}
-            key = self.legend(
-                [*self.entries.values()],
-                [*self.entries],
+            legend = self.legend(
+                list(self.entries.values()),
+                list(self.entries),
                 loc="outside upper center",
-                ncols=count,
-                **looks,
+                ncols=columns,
+                columnspacing=1,
+                handletextpad=0.4,
+                labelspacing=0.25,
+                borderpad=0,
             )
-            if key.get_window_extent().width < 0.98 * self.bbox.width:
+            if legend.get_window_extent().width < 0.98 * self.bbox.width:
                 break
 
 
@@ -105,10 +117,9 @@ def finish(
             plot.supxlabel(
                 describe(plot.records), fontsize=6, color="0.35", wrap=True, gid="footer"
             )
-        for text in plot.findobj(
-            lambda artist: isinstance(artist, Text) and "$" in artist.get_text()
-        ):
-            text.set_parse_math("mathdefault" in text.get_text())  # A logarithmic axis.
+        for text in plot.findobj(Text):
+            if "$" in text.get_text():  # A formula only where a logarithmic axis wrote it.
+                text.set_parse_math("mathdefault" in text.get_text())
         plot.set_layout_engine("constrained")
         plot.set_size_inches(width("neurips"), height)
         plot.fit(width("neurips"))

@@ -7,8 +7,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from hidekit.core.errors import HidekitError, check_frame
-from hidekit.figures.accuracy import label_bars
-from hidekit.figures.canvas import Plot, heat_map, new_plot
+from hidekit.figures.canvas import Plot, heat_map, new_plot, wrapped
+from hidekit.figures.intervals import difference_plot
 from hidekit.figures.style import PALETTE
 from hidekit.runs.metrics import CAUSES, share_on_earlier
 from hidekit.runs.records import Runs
@@ -50,12 +50,20 @@ def selection_plot(frames: Frames, runs: Runs = ()) -> Plot:
 def _old_shares(frame: pd.DataFrame, ax: Axes) -> None:
     blocks = "block " + frame["block"].astype(str)
     sns.lineplot(
-        frame, x="task", y="share", hue=blocks, style=blocks, markers=True, dashes=False, ax=ax
+        frame,
+        x="task",
+        y="share",
+        hue=blocks,
+        style=blocks,
+        markers=True,
+        dashes=False,
+        errorbar=None,
+        ax=ax,
     )
     sns.lineplot(
-        frame, x="task", y="even", ls="--", color="0.3", label="even", errorbar=None, ax=ax
+        frame, x="task", y="even", ls="--", color="0.3", label="even share", errorbar=None, ax=ax
     )
-    ax.set(xlabel="Task", ylabel="Share on earlier components", ylim=(-0.03, 1))
+    ax.set(xlabel="Task", ylabel="Share on earlier\ncomponents", ylim=(-0.03, 1))
 
 
 def old_prompt_plot(frames: Frames, runs: Runs = ()) -> Plot:
@@ -73,13 +81,13 @@ def old_prompt_plot(frames: Frames, runs: Runs = ()) -> Plot:
 def component_plot(frame: pd.DataFrame, runs: Runs = (), block: int | None = None) -> Plot:
     """`probes.component_attention` in one block or in all: who attends to whom, and to the past."""
     check_frame("probes.component_attention", frame, "task", "block", "source", "weight")
-    if (frame := frame if block is None else frame[frame["block"] == block]).empty:
+    where = "All blocks"
+    if block is not None:
+        frame, where = frame[frame["block"] == block], f"Block {block}"
+    if frame.empty:
         raise HidekitError(f"Block {block} has no components.")
     weights = frame.pivot_table(index="task", columns="source", values="weight")
-    shares, where = (
-        100 * weights.div(weights.sum(axis=1), axis=0),
-        f"Block {block}" if block else "All blocks",
-    )
+    shares = 100 * weights.div(weights.sum(axis=1), axis=0)
     with new_plot(frame, runs, 2.6, 2) as (plot, (left, right)):
         heat_map(shares, left, shares.max(axis=None))
         left.set(xlabel="Components of task (% of row)", ylabel="Images of task")
@@ -93,32 +101,39 @@ def decomposition_plot(table: pd.DataFrame, runs: Runs = ()) -> Plot:
     """`table` has a row of `probes.decomposition` for each variant."""
     check_frame("a row of probes.decomposition for each variant", table, "H_TAP", *CAUSES)
     data = table.rename_axis("variant").reset_index().astype({"variant": str})
-    panels = {"Loss (nats)": ("H_WTP", "H_TII"), "Errors (%)": CAUSES}
+    panels = {"Loss (nats)": ("H_WTP", "H_TII"), "Errors (% of test images)": CAUSES}
+    colours = iter([PALETTE[index] for index in (5, 3, 4, 1, 0)])
     with new_plot(data, runs, 1.5 + 0.2 * len(data), 2, sharey=True) as (plot, axes):
-        colours = iter([PALETTE[i] for i in (3, 5, 0, 1, 4)])
         for ax, (label, parts) in zip(axes, panels.items(), strict=True):
-            for last in range(
-                len(parts), 0, -1
-            ):  # Stacked: each shorter bar covers the one before.
-                total = data[list(parts[:last])].sum(axis=1)
-                looks = {"color": next(colours), "saturation": 1, "width": 0.6}
-                sns.barplot(x=total, y=data["variant"], errorbar=None, ax=ax, **looks)
-                ax.patches[-1].set_label(parts[last - 1])
-            ax.set(xlabel=label, ylabel="")
-        axes[0].plot(data["H_TAP"], range(len(data)), "kD", label="H_TAP")
+            total = pd.Series(0.0, data.index)
+            for part in parts:
+                bars = ax.barh(data.index, data[part], 0.6, total, color=next(colours))
+                bars[0].set_label(part)
+                total += data[part]
+            ax.set_yticks(data.index, [wrapped(name) for name in data["variant"]])
+            ax.set(xlabel=label, ylim=(len(data) - 0.5, -0.5))
+        axes[0].plot(data["H_TAP"], data.index, "D", color="black", label="H_TAP")
+        axes[1].bar_label(bars, [f"{value:.1f}" for value in total], padding=2, size=7)
+        axes[1].set_xlim(0, 1.15 * max(total.max(), 1))
     return plot
 
 
 def leakage_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
-    """`probes.leakage`. An image alone has nobody to vote with, so voting has no such bar."""
-    check_frame("probes.leakage", frame, "mix_up", "voting", "order", "faa")
-    faults = ["Neither", "Voting", "Mix-up", "Mix-up and voting"]
-    fault = (2 * frame["mix_up"] + frame["voting"]).map(faults.__getitem__)
-    order = frame["order"] + f" batches of {frame['batch_size'].max()}"
-    order = order.where(frame["order"] != "alone", "each image alone")
-    with new_plot(frame, runs, 2.8) as (plot, (ax,)):
-        sns.barplot(frame, x="faa", y=fault, hue=order, order=faults, saturation=1, ax=ax)
-        label_bars(ax)
-        ax.set(xlabel="Final accuracy (%)", ylabel="")
-        ax.set_title("Audit: with voting or the mix-up,\nimages borrow from their batch")
+    """`probes.leakage`: what each way of borrowing from the test batch adds to final accuracy."""
+    columns = "mix_up", "voting", "order", "faa", "difference", "low", "high"
+    check_frame("probes.leakage", frame, *columns)
+    faults = {
+        (False, True): "Voting",
+        (True, False): "Prompt swap",
+        (True, True): "Swap and voting",
+    }
+    rows = frame[frame["mix_up"] | frame["voting"]].copy()
+    rows["depends_on_batch"] = rows["order"] != "alone"
+    batches = (rows["order"] + " batches").where(rows["depends_on_batch"], "tested alone")
+    fault = [faults[pair] for pair in zip(rows["mix_up"], rows["voting"], strict=True)]
+    rows["variant"] = pd.Series(fault, rows.index) + ",\n" + batches
+    alone = (frame["faa"] - frame["difference"]).iloc[0]
+    plot = difference_plot(rows, runs, label="Gain in final accuracy\n(points, 95% interval)")
+    plot.axes[0].set_title(f"With neither: {alone:.1f}%. Batches of {frame['batch_size'].max()}.")
+    plot.data = frame  # With the rows that the gains are measured from.
     return plot

@@ -21,7 +21,7 @@ from hidekit.core.errors import HidekitError
 from hidekit.figures.canvas import Plot
 from hidekit.figures.style import styled, width
 from hidekit.figures.tables import TextTable
-from hidekit.runs.records import Runs, as_records, portable
+from hidekit.runs.records import Record, Runs, as_records, portable
 
 _SUFFIXES = (".pdf", ".svg", ".png", ".tex", ".md", ".csv")
 _BULKY = ("probes", "losses", "correct", "routed")
@@ -38,8 +38,8 @@ def export(
     footer: bool = True,
     maths: bool = False,
 ) -> list[Path]:
-    """Write a figure or a seaborn grid as PDF, SVG and PNG at `venue`'s column width, or a table as
-    LaTeX and Markdown; and beside it, its data as CSV and its records as JSON. Returns the files.
+    """Write a figure as PDF, SVG and PNG at `venue`'s column width, or a table, findings or a data
+    frame as LaTeX and Markdown; and its data as CSV and its records as JSON. Returns the files.
 
     hidekit's figures carry their `data` and `runs`; give them for a figure of your own. With
     `maths`, text between dollar signs in names is a formula.
@@ -60,8 +60,7 @@ def export(
     if data is not None:
         contents[".csv"] = files.csv(data.drop(columns="run") if "run" in data else data)
     if records := as_records(runs) or getattr(item, "records", None):
-        brief = ({k: v for k, v in portable(r).items() if k not in _BULKY} for r in records)
-        lines = ",\n".join(dict.fromkeys(json.dumps(record | {"probes": {}}) for record in brief))
+        lines = ",\n".join(dict.fromkeys(map(_brief, records)))
         contents[".records.json"] = f"[\n{lines}\n]\n".encode()
 
     path = Path(path).expanduser()
@@ -69,6 +68,12 @@ def export(
     for suffix, content in contents.items():
         files.write_atomically(path.with_name(stem + suffix), content)
     return [path.with_name(stem + suffix) for suffix in contents]
+
+
+def _brief(record: Record) -> str:
+    """A record as JSON, without local paths and bulky parts."""
+    kept = {key: value for key, value in portable(record).items() if key not in _BULKY}
+    return json.dumps(kept | {"probes": {}})
 
 
 def _render(shown: Figure, inches: float, footer: bool, maths: bool) -> dict[str, bytes]:
@@ -124,14 +129,12 @@ def _fit(figure: Figure, inches: float) -> Bbox:
 def _embed_fonts(svg: bytes, figure: Figure) -> bytes:
     """Add the glyphs in use as TrueType, so that text stays text and needs no installed font."""
     characters, faces = "".join(set(svg.decode())), []
-    looks = {
-        (f, t.get_fontstyle(), t.get_fontweight())
-        for t in figure.findobj(Text)
-        for f in t.get_fontfamily()
-    }
-    for file in sorted(
-        {findfont(FontProperties(family=[f], style=s, weight=w)) for f, s, w in looks}
-    ):
+    files_used = set()
+    for text in figure.findobj(Text):
+        for family in text.get_fontfamily():
+            style, weight = text.get_fontstyle(), text.get_fontweight()
+            files_used.add(findfont(FontProperties(family=[family], style=style, weight=weight)))
+    for file in sorted(files_used):
         face = getattr(file, "face_index", 0)  # Of a collection, as CJK fonts often are.
         font, content = TTFont(file, recalcTimestamp=False, fontNumber=face), io.BytesIO()
         subsetter = subset.Subsetter(subset.Options(hinting=False, drop_tables=["FFTM", "MATH"]))

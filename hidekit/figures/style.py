@@ -90,9 +90,11 @@ def palette(names: Iterable[Any], *, in_order: bool = False) -> dict[Any, str]:
     Classes take theirs `in_order`, so give all of a run's, whichever of them are drawn.
     """
     wanted = list(dict.fromkeys(names))
-    titles = {} if in_order else {name: str(name).removesuffix(" (pinned)") for name in wanted}
-    colours = {name: _OF_METHODS[title] for name, title in titles.items() if title in _OF_METHODS}
-    colours = {name: colour for colour, name in {v: k for k, v in colours.items()}.items()}
+    colours: dict[Any, str] = {}
+    for name in wanted:
+        colour = _OF_METHODS.get(str(name).removesuffix(" (pinned)"))
+        if colour and not in_order and colour not in colours.values():
+            colours[name] = colour
     hues = (
         to_hex(colorsys.hls_to_rgb(0.618 * n % 1, (0.35, 0.5, 0.65)[n % 3], 0.7)) for n in count()
     )
@@ -104,4 +106,6 @@ def palette(names: Iterable[Any], *, in_order: bool = False) -> dict[Any, str]:
 
 
 def markers(names: Iterable[Any]) -> dict[Any, str]:
-    return {name: MARKERS[index % len(MARKERS)] for index, name in enumerate(dict.fromkeys(names))}
+    """Each round of markers starts one further on, so that every tenth name does not share one."""
+    size = len(MARKERS)
+    return {name: MARKERS[(n + n // size) % size] for n, name in enumerate(dict.fromkeys(names))}

@@ -10,10 +10,18 @@ import pandas as pd
 
 from hidekit.core.errors import HidekitError, listing
 from hidekit.figures import text
-from hidekit.runs.records import Runs, as_records, describe, source_of
+from hidekit.runs.records import (
+    Record,
+    Runs,
+    as_records,
+    config_of,
+    describe,
+    method_title,
+    source_of,
+)
 
-STORES_IMAGES = "† Stores images of earlier tasks."
 _LONG = 26  # Characters. In LaTeX, a column with longer text is set as paragraphs.
+_PARAGRAPH = r"\parbox[t]{%.2f\linewidth}{\raggedright %s\strut}"
 
 
 class Bold(str):
@@ -50,21 +58,15 @@ class TextTable:
         head = [_heading(str(name), maths) for name in self.cells.columns]
         body = self._rows(escape, r"\textbf{%s}")[1:]
         align = ["l" if column < self._labels else "r" for column in range(len(head))]
-        for column, (_, cells) in enumerate(self.cells.items()):
-            if column >= self._grouped and any(len(str(cell)) > _LONG for cell in cells):
-                align[column] = "l"
-                share = 0.36 if column < self._labels else 0.24
-                for row in body:
-                    row[column] = (
-                        rf"\parbox[t]{{{share}\linewidth}}{{\raggedright {row[column]}\strut}}"
-                    )
+        for column, share in self._paragraph_widths().items():
+            align[column] = "l"
+            for row in body:
+                row[column] = _PARAGRAPH % (share, row[column])
         if self._grouped:
             head, align, body = head[1:], align[1:], _under_group_names(body)
-        width = (
-            rf"\ifdim\linewidth>{inches}in {inches}in\else\linewidth\fi"
-            if inches
-            else r"\linewidth"
-        )
+        width = r"\linewidth"
+        if inches:
+            width = rf"\ifdim\linewidth>{inches}in {inches}in\else\linewidth\fi"
         lines = [
             rf"\noindent\begin{{minipage}}{{{width}}}\centering\small",
             r"\setlength{\tabcolsep}{3pt}\providecommand{\resizebox}[3]{#3}%",
@@ -77,7 +79,7 @@ class TextTable:
             r"\bottomrule",
             r"\end{tabular}}",
             rf"\par\smallskip\raggedright\scriptsize {text.latex(self._foot(footer))}",
-            r"\end{minipage}%",
+            r"\par\vspace{4pt}\end{minipage}%",
         ]
         return "\n".join(lines) + "\n"
 
@@ -97,6 +99,14 @@ class TextTable:
             f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>'
             f"<small>{html.escape(self._foot())}</small></div>"
         )
+
+    def _paragraph_widths(self) -> dict[int, float]:
+        """The share of the line for each column of long text."""
+        widths = {}
+        for column in range(1 if self._grouped else 0, self.cells.shape[1]):
+            if any(len(str(cell)) > _LONG for cell in self.cells.iloc[:, column]):
+                widths[column] = 0.4 if column < self._labels else 0.25
+        return widths
 
     def _foot(self, about_runs: bool = True) -> str:
         about = describe(self.records) if self.records and about_runs else ""
@@ -141,41 +151,29 @@ class Table(TextTable):
             ) from error
         groups = values.groupby(names, sort=False)
         self.mean = groups.mean().dropna(how="all").dropna(axis=1, how="all")
-        self.std, counts = (
-            groups.std().reindex_like(self.mean),
-            groups.count().reindex_like(self.mean),
-        )
+        self.std = groups.std().reindex_like(self.mean)
         self._grouped = labels == 2
+        records, ran = as_records(runs), values.notna().any(axis=1)
+        records_by_row = pd.Series([[] for _ in self.mean.index], self.mean.index, dtype=object)
+        if records and len(records) == ran.sum():  # Then each row of `results` is that run.
+            each = pd.Series(records, ran.index[ran], dtype=object)
+            records_by_row = each.groupby([name[ran] for name in names]).agg(list)[self.mean.index]
 
         extra = self.mean[[]]
         if beside is not None and beside.size:
             extra = pd.DataFrame(beside).reindex(self.mean.index).dropna(axis=1, how="all")
-        notes = [note, _not_run(groups.mean(), self.mean)]
-        records, ran = as_records(runs), values.notna().any(axis=1)
-        marked = pd.Series(False, self.mean.index)
-        if len(records) == ran.sum():  # Each row of `results` is then known to be that run.
-            each = pd.Series(records, ran.index[ran], dtype=object)
-            of_row = each.groupby([name[ran] for name in names], sort=False)
-            if len({source_of(record) for record in records}) > 1:
-                extra = extra.assign(Runs=of_row.agg(_count_sources))
-            marked = of_row.agg(_stores_images).reindex(self.mean.index).astype(bool)
-        if marked.any():
-            notes.append(STORES_IMAGES)
-        elif _stores_images(records):
-            storing = {
-                r["config"]["method"].partition("@")[0] for r in records if _stores_images([r])
-            }
-            notes.append(f"Stores images of earlier tasks: {listing(sorted(storing))}.")
-
+        if len({source_of(record) for row in records_by_row for record in row}) > 1:
+            extra = extra.assign(Runs=records_by_row.map(_count_sources))
         shown = pd.concat([self._means(lower_is_better), extra.map(_published)], axis=1)
         cells = shown.reset_index().astype(object)
-        cells.iloc[:, labels - 1] = [
-            f"{name} †" if mark else str(name)
-            for name, mark in zip(cells.iloc[:, labels - 1], marked, strict=True)
-        ]
-        parts = {"mean": self.mean, "std": self.std, "runs": counts}
+        for place, row in enumerate(records_by_row):
+            if any(record.get("stores_images") for record in row):
+                cells.iloc[place, labels - 1] = f"{cells.iloc[place, labels - 1]} †"
+
+        parts = {"mean": self.mean, "std": self.std, "runs": groups.count()}
         numbers = {f"{c} {kind}": part[c] for c in self.mean for kind, part in parts.items()}
         data = pd.concat([pd.DataFrame(numbers, self.mean.index), extra], axis=1).reset_index()
+        notes = note, _not_run(groups.mean(), self.mean), _who_stores_images(records)
         note = " ".join(part for part in notes if part)
         super().__init__(cells, labels=labels, runs=records, note=note, data=data)
 
@@ -186,7 +184,9 @@ class Table(TextTable):
         for name, means in self.mean.round(2).items():
             scores = -means if str(name).lower() in lower else means
             best = scores.groupby(level=levels).transform("max") if levels else scores.max()
-            columns[name] = list(map(_mean_cell, means, self.std[name], scores == best))
+            all_tie = scores.count() > 1 and scores.min() == scores.max()
+            bold = (scores == best) & (not all_tie)
+            columns[name] = list(map(_mean_cell, means, self.std[name], bold))
         return pd.DataFrame(columns, self.mean.index, dtype=object)
 
 
@@ -203,13 +203,14 @@ def _published(value: str | float) -> str:
     return "–" if pd.isna(value) else f"{value:.2f}"
 
 
-def _count_sources(records: pd.Series) -> str:
+def _count_sources(records: list[Record]) -> str:
     counts = Counter(source_of(record) for record in records)
     return ", ".join(f"{count} {source}" for source, count in counts.items())
 
 
-def _stores_images(records: Runs) -> bool:
-    return any(record.get("stores_images") for record in records)
+def _who_stores_images(records: list[Record]) -> str:
+    names = {method_title(config_of(r)) for r in records if r.get("stores_images")}
+    return f"† Stores images of earlier tasks: {listing(sorted(names))}." if names else ""
 
 
 def _not_run(whole: pd.DataFrame, kept: pd.DataFrame) -> str:
@@ -232,7 +233,7 @@ def _heading(name: str, maths: bool) -> str:
     """A long heading on several lines. A formula is never broken."""
     lines = [name] if maths else textwrap.wrap(name, 12, break_long_words=False)
     escaped = r"\\".join(text.latex(line, maths) for line in lines)
-    return rf"\shortstack{{{escaped}}}" if len(lines) > 1 else escaped
+    return rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{escaped}\end{{tabular}}" if lines[1:] else escaped
 
 
 def _under_group_names(body: list[list[str]]) -> list[list[str]]:

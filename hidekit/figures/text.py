@@ -6,7 +6,8 @@ _GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu n
 varsigma sigma tau upsilon phi chi psi omega""".split()  # noqa: SIM905
 _CAPITALS = r"""A B \Gamma \Delta E Z H \Theta I K \Lambda M N \Xi O \Pi P - \Sigma T \Upsilon
 \Phi X \Psi \Omega""".split()  # noqa: SIM905
-_MATHS = {chr(0x3B1 + i): "\\" * (name != "o") + name for i, name in enumerate(_GREEK)}
+_MATHS = {chr(0x3B1 + i): rf"\{name}" for i, name in enumerate(_GREEK)}
+_MATHS["\u03bf"] = "o"  # LaTeX has no omicron.
 _MATHS |= {chr(0x391 + i): rf"\mathrm{{{name}}}" for i, name in enumerate(_CAPITALS)}
 _MATHS |= {"±": r"\pm", "·": r"\cdot", "×": r"\times", "−": "-", "→": r"\to", "∞": r"\infty"}
 _MATHS |= {"≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "↑": r"\uparrow", "↓": r"\downarrow"}
