@@ -98,7 +98,8 @@ def confusion_matrix(counts: pd.DataFrame, ax: Axes) -> None:
 
     The names of the frame's index and columns label the axes.
     """
-    heat_map(100 * counts.div(counts.sum(axis=1), axis=0), ax)
+    with literal_style():
+        heat_map(100 * counts.div(counts.sum(axis=1), axis=0), ax)
     true, inferred = str(counts.index.name or "true"), str(counts.columns.name or "predicted")
     if (true, inferred) == ("true", "inferred"):  # `probes.task_confusion`'s.
         true, inferred = "true task", "inferred task"

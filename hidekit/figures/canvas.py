@@ -153,6 +153,8 @@ def new_plot(
 def heat_map(table: pd.DataFrame, ax: Axes, most: float = 100) -> None:
     """`table`, shaded from 0 to `most` per cent. A small one has its numbers, a large one a bar."""
     large = max(table.shape) > 12
+    named = not pd.api.types.is_numeric_dtype(table.columns)
+    most_ticks = 30 if named else 10
     sns.heatmap(
         table,
         ax=ax,
@@ -164,10 +166,13 @@ def heat_map(table: pd.DataFrame, ax: Axes, most: float = 100) -> None:
         annot_kws={"size": 5.5},
         cbar=large,
         cbar_ax=ax.inset_axes((1.02, 0, 0.04, 1)) if large else None,
-        xticklabels=math.ceil(table.shape[1] / 10),
-        yticklabels=math.ceil(table.shape[0] / 10),
+        xticklabels=math.ceil(table.shape[1] / most_ticks),
+        yticklabels=math.ceil(table.shape[0] / most_ticks),
     )
     ax.tick_params(labelrotation=0, length=2)
+    if named:
+        ax.tick_params(labelsize=5.5 if large else 7)
+        ax.tick_params(axis="x", labelrotation=90)
 
 
 def wrapped(name: str, width: int = 26) -> str:
