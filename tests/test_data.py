@@ -99,7 +99,7 @@ def test_bad_folders_are_named(tmp_path):
     for name in ("one.png", "two.jpg"):
         (data / "train" / "a" / name).write_text("not an image")
     with pytest.raises(HidekitError, match=r"one\.png is not a readable.*two\.jpg is not"):
-        stream(data).check_readable()
+        stream(data).check_images()
     (data / "train" / "empty").mkdir()
     shutil.rmtree(data / "test" / "b")
     every_fault = r"training images: empty.*test images: b, empty.*9 tasks need.*one\.png.*two\.jpg"

@@ -335,7 +335,7 @@ def test_photographs_are_decoded_in_workers_and_not_all_held(offered, monkeypatc
 
     monkeypatch.setattr(images.Image, "decode", spy)
     monkeypatch.setattr("hidekit.data.pixels._SMALL", 0)  # Tiny images are held as they are.
-    found.check_readable()
+    found.check_images()
     assert stack(found.train.images, 8).shape == (32, 3, 8, 8)
     assert len(decoded) == 40 + 32
     assert max(alive) <= torch.get_num_threads()

@@ -3,6 +3,8 @@
 A data set in memory is saved as an `.npz` file named by its content, which a run can find again.
 """
 
+import re
+import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,22 +17,18 @@ from PIL import Image as Pillow
 from hidekit.core.errors import HidekitError, listing
 from hidekit.core.files import digest, downloads_folder, replacing
 from hidekit.data import files
-from hidekit.data.folders import Classes
-from hidekit.data.images import Image, as_uint8, to_rgb
+from hidekit.data.decoding import Ambiguous, decode_array, to_rgb
+from hidekit.data.folders import TEST_WORDS, TRAIN_WORDS, Classes
+from hidekit.data.images import Image
+from hidekit.data.labels import named_items
 
-_KEYS = (("x_{}", "y_{}"), ("{}_images", "{}_labels"), ("{}_x", "{}_y"))
-_UNSPLIT = (("x", "y"), ("images", "labels"))
+_IMAGE_WORDS, _LABEL_WORDS = ("x", "images"), ("y", "labels")
 
 
 def as_images(pictures: Any) -> list[Image]:
     """One or several files, folders, zips, Pillow images, arrays or tensors."""
-    single = isinstance(pictures, str | Path | Pillow.Image) or not hasattr(pictures, "__iter__")
-    if isinstance(pictures, np.ndarray):  # [H, W] or [H, W, channels]
-        single = pictures.dtype.kind in "biuf" and pictures.shape[2:] in ((), (1,), (3,), (4,))
-    elif isinstance(pictures, torch.Tensor):
-        single = pictures.ndim == 2 or (pictures.ndim == 3 and len(pictures) in (1, 3))
     images: list[Image] = []
-    for picture in [pictures] if single else pictures:
+    for picture in [pictures] if _is_one(pictures) else pictures:
         if isinstance(picture, str | Path):
             images += _at_path(Path(picture).expanduser())
         else:
@@ -38,6 +36,24 @@ def as_images(pictures: Any) -> list[Image]:
     if not images:
         raise HidekitError("No images were given.")
     return images
+
+
+def _is_one(pictures: Any) -> bool:
+    """Whether this is one picture or path, and not several."""
+    if isinstance(pictures, np.ndarray) and pictures.dtype.kind not in "biuf":
+        return False  # Paths, or pictures of several sizes.
+    if not isinstance(pictures, np.ndarray | torch.Tensor):
+        return isinstance(pictures, str | Path | Pillow.Image) or not hasattr(pictures, "__iter__")
+    if pictures.ndim != 3:
+        return pictures.ndim < 3
+    if pictures.shape[2] <= 4:  # Channels come last.
+        return True
+    if len(pictures) in (3, 4):
+        raise HidekitError(
+            f"An array of {list(pictures.shape)} may be one colour image or {len(pictures)} grey "
+            "ones; give [x] for one image, or list(x) for several."
+        )
+    return False
 
 
 def _at_path(path: Path) -> list[Image]:
@@ -55,17 +71,17 @@ def _image(picture: Any, name: str) -> Image:
     if isinstance(picture, torch.Tensor):
         picture = picture.detach().cpu()
         picture = (picture.float() if picture.is_floating_point() else picture).numpy()
+    numbers = isinstance(picture, np.ndarray) and picture.dtype.kind in "biuf"
     try:
-        if isinstance(picture, np.ndarray) and picture.ndim in (2, 3) and picture.size:
-            if picture.ndim == 3 and picture.shape[2] > 4:  # Channels come first.
-                picture = picture.transpose(1, 2, 0)
-            picture = as_uint8(picture[..., 0] if picture.shape[2:] == (1,) else picture)
-            picture = Pillow.fromarray(picture) if picture.shape[2:] < (5,) else picture
+        if numbers and picture.ndim in (2, 3) and picture.size:
+            return Image(name, decode_array(picture))
         if isinstance(picture, Pillow.Image):
             return Image(name, to_rgb(picture))
-    except HidekitError as error:
-        raise HidekitError(f"{name} cannot be read. {error}.") from error
-    kind = f"{type(picture).__name__} {list(getattr(picture, 'shape', ())) or ''}".strip()
+    except Ambiguous as error:
+        raise Ambiguous(error.cause, name) from error
+    kind = type(picture).__name__
+    if hasattr(picture, "shape"):
+        kind += f" {list(picture.shape)}"
     raise HidekitError(f"Expected a path, a Pillow image or an image's array, not {kind}.")
 
 
@@ -76,66 +92,95 @@ def is_in_memory(data: Any) -> bool:
 
 
 def save(data: Any) -> Path:
+    """The `.npz` file that holds `data`. It is written unless it exists."""
     splits = data if isinstance(data, Mapping) else {"train": data}
-    if set(splits) not in ({"train"}, {"train", "test"}) or not all(
-        map(is_in_memory, splits.values())
-    ):
+    known = set(splits) in ({"train"}, {"train", "test"})
+    if not known or not all(map(is_in_memory, splits.values())):
         raise HidekitError("A dict of data needs train, and maybe test: Datasets or (x, y) pairs.")
-    arrays, keys = {}, []
+    arrays, content = {}, []
     for split, part in splits.items():
         classes = _classes(part, split)
-        images = [image for own in classes.values() for image in own]
-        arrays[f"y_{split}"] = np.repeat(list(classes), list(map(len, classes.values())))
+        images = [image for each in classes.values() for image in each]
+        labels = [name for name, each in classes.items() for _ in each]
+        arrays[f"y_{split}"] = np.array(labels)
         if len({image.decode().shape for image in images}) == 1:
             arrays[f"x_{split}"] = np.stack([image.decode() for image in images])
         else:
             arrays |= {f"x_{split}.{row}": image.decode() for row, image in enumerate(images)}
-        keys += [split, arrays[f"y_{split}"].tolist(), [image.key.hex() for image in images]]
-    if not (file := downloads_folder() / "arrays" / f"arrays-{digest(keys)[:12]}.npz").is_file():
-        with replacing(file) as partial, partial.open("wb") as content:
-            np.savez(content, allow_pickle=False, **arrays)
+        content += [split, labels, [image.key.hex() for image in images]]
+    file = downloads_folder() / "arrays" / f"arrays-{digest(content)[:12]}.npz"
+    if not file.is_file():
+        with replacing(file) as partial, partial.open("wb") as opened:
+            np.savez(opened, allow_pickle=False, **arrays)
     return file
 
 
 def read(path: Path) -> tuple[Classes, Classes | None]:
-    try:
-        with np.load(path) as saved:
-            arrays = {key.lower(): saved[key] for key in saved}
-    except (ValueError, OSError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise HidekitError(f"{path} is not an intact .npz file of plain arrays.") from error
-
-    def split(name: str, *others: tuple[str, str]) -> Classes | None:
-        for x, y in (*((x.format(name), y.format(name)) for x, y in _KEYS), *others):
-            if y in arrays and (x in arrays or f"{x}.0" in arrays):
-                rows = range(len(arrays[y]))
-                images = arrays[x] if x in arrays else [arrays[f"{x}.{row}"] for row in rows]
-                return _classes((images, arrays[y]), name)
-        return None
-
-    if (train := split("train", *_UNSPLIT)) is None:
+    """The training images of an `.npz` file, and its test images if it sets any apart."""
+    arrays = _load(path)
+    train = _take_split(path, arrays, "train", (*TRAIN_WORDS, ""))
+    if train is None:
         raise HidekitError(
             f"{path} has {listing(arrays)}; it needs x and y, or x_train, y_train, x_test, y_test."
         )
-    return train, split("test") or split("val")
+    test = _take_split(path, arrays, "test", TEST_WORDS)
+    if unused := [key for key, array in arrays.items() if _may_set_a_split(key, array)]:
+        if test is None:
+            raise HidekitError(
+                f"{path} also has {listing(unused)}, which may set test images apart; "
+                "save those as x_test and y_test, or leave these arrays out."
+            )
+        warnings.warn(f"Skipped in {path}: {listing(unused)}.", stacklevel=2)
+    return train, test
+
+
+def _load(path: Path) -> dict[str, Any]:
+    """Images of several sizes are saved one by one, as `<key>.<row>`. They come back as a list."""
+    try:
+        with np.load(path) as saved:
+            arrays: dict[str, Any] = dict(saved)
+    except (ValueError, OSError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise HidekitError(f"{path} is not an intact .npz file of plain arrays.") from error
+    for key in [key.removesuffix(".0") for key in arrays if key.endswith(".0")]:
+        images = arrays[key] = []
+        while f"{key}.{len(images)}" in arrays:
+            images.append(arrays.pop(f"{key}.{len(images)}"))
+    return arrays
+
+
+def _take_split(
+    path: Path, arrays: dict[str, Any], split: str, words: tuple[str, ...]
+) -> Classes | None:
+    """Remove from `arrays` the images and labels that are named by the first of `words` in use."""
+    for word in words:
+        images, labels = _keys(arrays, word, _IMAGE_WORDS), _keys(arrays, word, _LABEL_WORDS)
+        if not images and not labels:
+            continue
+        if len(images) != 1 or len(labels) != 1:
+            raise HidekitError(
+                f"For its {split} split, {path} has {listing(images + labels)}; it needs one "
+                f"array of images and one of labels, such as x_{split} and y_{split}."
+            )
+        pair = arrays.pop(images[0]), arrays.pop(labels[0])
+        return _classes(pair, word or split)
+    return None
+
+
+def _keys(arrays: dict[str, Any], word: str, roles: tuple[str, ...]) -> list[str]:
+    """The keys that join `word` and one of `roles`, in either order and any case."""
+    spellings = {role + word for role in roles} | {word + role for role in roles}
+    return [key for key in arrays if key.lower().replace("_", "") in spellings]
+
+
+def _may_set_a_split(key: str, array: Any) -> bool:
+    holds_images = isinstance(array, list) or array.ndim >= 3
+    return holds_images or re.search("train|test|val|split", key, re.IGNORECASE) is not None
 
 
 def _classes(part: Any, split: str) -> Classes:
-    """A `Dataset`'s `classes`, if it has any, name its labels."""
-    if isinstance(part, tuple):
-        if len(part[0]) != len(part[1]):
-            raise HidekitError(f"There are {len(part[0])} images but {len(part[1])} labels.")
-        pairs: Any = zip(*part, strict=True)
-    else:
-        pairs = map(part.__getitem__, range(len(part))) if hasattr(part, "__len__") else part
-    names = getattr(getattr(part, "dataset", part), "classes", None)
     classes: Classes = {}
-    for row, pair in enumerate(pairs):
-        if not isinstance(pair, tuple | list) or len(pair) != 2 or np.asarray(pair[1]).size != 1:
-            raise HidekitError(f"Item {row} of {split} is not a pair of an image and one label.")
-        label = np.asarray(pair[1]).item()
-        label = int(label) if isinstance(label, float) and label.is_integer() else label
-        name = str(names[label] if names and isinstance(label, int) else label)
-        classes.setdefault(name, []).append(_image(pair[0], f"{split}-{row}"))
+    for row, (picture, name) in enumerate(named_items(part, split)):
+        classes.setdefault(name, []).append(_image(picture, f"{split}-{row}"))
     if not classes:
         raise HidekitError(f"The {split} data has no images.")
     return classes

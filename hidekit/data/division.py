@@ -8,9 +8,10 @@ import torch
 from hidekit.core.errors import HidekitError, listing
 from hidekit.core.settings import Settings
 from hidekit.data import sources
+from hidekit.data.checks import unreadable
 from hidekit.data.folders import Classes
 from hidekit.data.lists import split_by_lists
-from hidekit.data.stream import Split, Stream, class_ranges, class_tasks, unreadable
+from hidekit.data.stream import Split, Stream, class_ranges, class_tasks
 
 Reader = Callable[[str, bool], tuple[Classes, Classes | None]]
 _HELD_OUT = 0.2  # The share of a class that is held out where no images are set apart.
@@ -21,7 +22,8 @@ def divide(classes: int, tasks: int, first: int | None = None) -> list[int]:
     if tasks > classes:
         raise HidekitError(_too_many(tasks, classes))
     if first is None:
-        return [classes // tasks + (task < classes % tasks) for task in range(tasks)]
+        size, larger = divmod(classes, tasks)
+        return [size + 1] * larger + [size] * (tasks - larger)
     if first > classes - (tasks - 1) or (tasks == 1 and first != classes):
         raise HidekitError(
             f"first_task={first} does not fit {classes} classes in {tasks} tasks: "
@@ -46,7 +48,8 @@ def load_stream(config: Settings, read: Reader = sources.read) -> Stream:
     elif config.scenario == "domain":
         train, test = _read(config, config.data, read)
         domains, shared = _order_domains(config, train)
-        classes, sizes = [f"{d}/{c}" for d in domains for c in shared], [len(shared)] * len(domains)
+        classes = [f"{domain}/{name}" for domain in domains for name in shared]
+        sizes = [len(shared)] * len(domains)
     else:
         train, test = _read(config, config.data, read)
         classes, sizes = _order(config, train, config.tasks, config.first_task)
@@ -67,9 +70,8 @@ def _read(config: Settings, data: str, read: Reader) -> tuple[Classes, Classes]:
     pool, test = read(data, config.scenario == "domain")
     if config.train_list or config.test_list:
         pool, test = split_by_lists([pool, test or {}], config.train_list, config.test_list)
-    _check_classes(
-        pool, test, config.tasks if data == config.data else 1, 1 if config.continues else 2
-    )
+    tasks = config.tasks if data == config.data else 1  # Each of several data sets is one task.
+    _check_classes(pool, test, tasks, fewest=1 if config.continues else 2)
     if test is None:
         pool, test = _hold_out(pool)
     train = {name: images[: config.train_per_class] for name, images in pool.items()}
@@ -97,7 +99,8 @@ def _order(
 
 def _order_domains(config: Settings, train: Classes) -> tuple[list[str], list[str]]:
     """The domains in arrival order, and the classes that each of them has."""
-    domains, classes = ({name.split("/")[part] for name in train} for part in (0, 1))
+    domains = {name.split("/")[0] for name in train}
+    classes = {name.split("/")[1] for name in train}
     if absent := sorted({f"{d}/{c}" for d in domains for c in classes} - set(train)):
         raise HidekitError(
             f"Every domain needs every class, but these lack: {listing(absent, 100)}."
@@ -157,10 +160,10 @@ def _join(
     test: Classes = {}
     sizes = []
     for part in parts:
-        own_train, own_test = _read(config, part, read)
-        names, (size,) = _order(config, own_train, 1, None)
-        train |= {f"{part}/{name}": own_train[name] for name in names}
-        test |= {f"{part}/{name}": own_test[name] for name in names}
+        part_train, part_test = _read(config, part, read)
+        names, (size,) = _order(config, part_train, 1, None)
+        train |= {f"{part}/{name}": part_train[name] for name in names}
+        test |= {f"{part}/{name}": part_test[name] for name in names}
         sizes.append(size)
     return train, test, list(train), sizes
 
@@ -179,7 +182,7 @@ def _check_classes(train: Classes, test: Classes | None, tasks: int, fewest: int
     elif tasks > len(names):
         problems.append(_too_many(tasks, len(names)))
     if problems:
-        images = [image for split in splits.values() for own in split.values() for image in own]
+        images = [image for split in splits.values() for each in split.values() for image in each]
         raise HidekitError(" ".join(problems + unreadable(images)))
 
 

@@ -11,8 +11,9 @@ Classes = dict[str, list[Image]]
 """Each class's images, in the order of their file names."""
 
 Splits = tuple[File, File | None]
-_TRAIN = ("train", "training")
-_TEST = ("test", "testing", "val", "valid", "validation", "eval", "evaluation")
+TRAIN_WORDS = ("train", "training")
+# The first of these that a data set has is its test split.
+TEST_WORDS = ("test", "testing", "val", "valid", "validation", "eval", "evaluation")
 
 
 def read_folder(path: Path) -> tuple[Classes, Classes | None]:
@@ -22,8 +23,10 @@ def read_folder(path: Path) -> tuple[Classes, Classes | None]:
         return _classes(splits[0]), _classes(splits[1]) if splits[1] else None
     inside = {name: _named(child) for name, child in folders(root).items()}
     if inside and all(train and test for train, test in inside.values()):  # <class>/train/
-        train, test = ({k: _images(v[side]) for k, v in inside.items()} for side in (0, 1))
-        return train, test
+        return (
+            {name: _images(train) for name, (train, _) in inside.items()},
+            {name: _images(test) for name, (_, test) in inside.items()},
+        )
     return _classes(root), None
 
 
@@ -50,15 +53,16 @@ def read_domains(path: Path) -> tuple[Classes, Classes | None]:
 
 def _named(folder: File, pattern: str = "{}") -> tuple[File | None, File | None]:
     """The children that are named as a training split and as a test split."""
-    children = folders(folder).items()
-    train, test = (
-        next(
-            (c for w in words for n, c in children if re.fullmatch(pattern.format(w), n, re.I)),
-            None,
-        )
-        for words in (_TRAIN, _TEST)
-    )
-    return train, test
+    children = folders(folder)
+
+    def first(words: tuple[str, ...]) -> File | None:
+        for word in words:
+            for name, child in children.items():
+                if re.fullmatch(pattern.format(word), name, re.IGNORECASE):
+                    return child
+        return None
+
+    return first(TRAIN_WORDS), first(TEST_WORDS)
 
 
 def _splits(folder: File) -> Splits | None:

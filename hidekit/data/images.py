@@ -10,25 +10,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-import pillow_heif
 import torch
 import torch.nn.functional as F
-from PIL import ExifTags
 from PIL import Image as Pillow
 from torch import Tensor
 
 from hidekit.core.errors import HidekitError
-
-pillow_heif.register_heif_opener()
+from hidekit.data.decoding import Ambiguous, decode_file
 
 File = Path | zipfile.Path
 T = TypeVar("T")
 _MOST_WORKERS = 16
-_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
-_UPRIGHT = {tag: Pillow.Transpose[name] for tag, name in enumerate(_TURNS.split(), 2)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +46,13 @@ class Image:
         """Upright RGB as uint8 [H, W, 3]."""
         if isinstance(self.source, np.ndarray):
             return self.source
-        if self.key != _key(content := self._content()):
+        content = self._content()
+        if self.key != _key(content):
             raise HidekitError(f"{self.name} changed while it was in use; start again.")
         try:
-            return to_rgb(Pillow.open(io.BytesIO(content)))
+            return decode_file(content)
+        except Ambiguous as error:
+            raise Ambiguous(error.cause, self.name) from error
         except Pillow.UnidentifiedImageError as error:
             raise HidekitError(f"{self.name} is not a readable image.") from error
         except Exception as error:  # Each decoder has errors of its own.
@@ -75,48 +73,12 @@ class Image:
 
 
 def _key(content: bytes) -> bytes:
-    if content.startswith((b"P2", b"P5", b"Pf", b"II", b"MM")):
+    if content.startswith((b"P2", b"P5", b"Pf", b"II", b"MM")):  # PGM, PFM and TIFF.
         # The first release clipped these depths. Its features and runs of them must not be found.
         with suppress(Exception):
-            content += b"deep" * (Pillow.open(io.BytesIO(content)).mode in ("I", "F"))
+            if Pillow.open(io.BytesIO(content)).mode in ("I", "F"):
+                content += b"deep"
     return hashlib.sha256(content).digest()[:16]
-
-
-def to_rgb(picture: Pillow.Image) -> np.ndarray:
-    """A picture as a viewer shows it: upright, 8 bits deep, and on white where transparent."""
-    picture.load()
-    turn = None
-    with suppress(Exception):  # Viewers show a picture whatever is wrong with its EXIF.
-        turn = _UPRIGHT.get(picture.getexif()[ExifTags.Base.Orientation])
-    if picture.mode[0] in "IF":  # Pillow's own conversion would clip, not scale.
-        picture = Pillow.fromarray(_eight_bits(picture))
-    if turn is not None:
-        picture = picture.transpose(turn)
-    if picture.has_transparency_data:
-        white = Pillow.new("RGBA", picture.size, "white")
-        picture = Pillow.alpha_composite(white, picture.convert("RGBA"))
-    return np.asarray(picture.convert("RGB"))
-
-
-def _eight_bits(picture: Any) -> np.ndarray:
-    values = np.asarray(picture)
-    if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
-        (bits,) = picture.tag_v2[ExifTags.Base.BitsPerSample] if picture.format == "TIFF" else (16,)
-        return (values >> bits - 8).astype(np.uint8)
-    return as_uint8(values)
-
-
-def as_uint8(values: np.ndarray) -> np.ndarray:
-    """Fractions from 0 to 1, or whole numbers from 0 to 255. No other range says what is white."""
-    least, most = values.min(), values.max()
-    if values.dtype.kind in "fb" and 0 <= least <= most <= 1:
-        return np.round(255.0 * values).astype(np.uint8)
-    if not (0 <= least <= most <= 255 and np.array_equal(values, values.round())):
-        raise HidekitError(
-            f"Its {values.dtype} values run from {least:g} to {most:g}, so white is ambiguous; "
-            "scale them to 0–1 or to whole numbers up to 255, without normalising"
-        )
-    return values.astype(np.uint8, copy=False)
 
 
 def central_square(array: np.ndarray) -> np.ndarray:

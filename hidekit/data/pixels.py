@@ -52,7 +52,8 @@ def _send(
     def prepare(image: Image) -> tuple[np.ndarray, bool, float]:
         array = image.decode() if whole else central_square(image.decode())
         height, width, _ = array.shape
-        if not (small := max(height, width) <= _SMALL):
+        small = max(height, width) <= _SMALL
+        if not small:
             resized = resize(torch.from_numpy(array.copy()).permute(2, 0, 1)[None], size, crop)
             array = resized[0].permute(1, 2, 0).numpy()
         return array, small, width / height

@@ -4,14 +4,14 @@ import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from hidekit.core import progress
-from hidekit.core.errors import HidekitError, listing
 from hidekit.core.files import digest
-from hidekit.data.images import Image, in_workers
+from hidekit.data import checks
+from hidekit.data.images import Image
 
 
 @dataclass(frozen=True)
@@ -82,38 +82,19 @@ class Stream:
             wanted &= (place * share + 1e-9).floor() > ((place - 1) * share + 1e-9).floor()
         return self.test.select(wanted)
 
+    def check_images(self) -> dict[str, Any]:
+        """Decode every image once, so that none stops a run half way or spoils it unseen.
+
+        The result is for the run's record: the test images that copy training images.
+        """
+        return checks.check_images(self.train.images, self.test.images)
+
     def check_readable(self) -> None:
-        """Decode every image once, so that no bad file stops a run half way."""
-        if problems := unreadable(self.train.images + self.test.images):
-            raise HidekitError(" ".join(problems))
+        self.check_images()
 
     def warn_of_copies(self) -> None:
-        """A test image that was also trained on flatters the accuracy."""
-        trained = {image.key: image.name for image in self.train.images}
-        pairs = [f"{i.name} = {trained[i.key]}" for i in self.test.images if i.key in trained]
-        if pairs:
-            warnings.warn(
-                f"{len(pairs)} of {len(self.test)} test images are copies of training images, "
-                f"so accuracy will be too high: {listing(pairs, 3)}.",
-                stacklevel=2,
-            )
-
-
-def unreadable(images: list[Image]) -> list[str]:
-    """A sentence for each image that cannot be decoded."""
-    problems = []
-    for problem in in_workers(_problem, images):
-        progress.advance("checking images", 0)
-        problems += [problem] if problem else []
-    return problems
-
-
-def _problem(image: Image) -> str | None:
-    try:
-        image.decode()
-    except HidekitError as error:
-        return str(error)
-    return None
+        if sentence := checks.describe_copies(self.check_images()):
+            warnings.warn(sentence, stacklevel=2)
 
 
 def class_ranges(task_sizes: list[int]) -> list[range]:
