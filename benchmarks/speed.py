@@ -1,7 +1,6 @@
 """Time hidekit beside the released recipe's work in plain fp32 timm, with peak memory."""
 
 import argparse
-from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 
@@ -33,7 +32,7 @@ def step(config: Config, ours: bool) -> float:
     labels = task.labels[rows].to(bank.device)
     if ours:
         model, batch, seconds = (
-            hidekit.HiDe(config, bank, {}),
+            hidekit.HiDe(config, bank, {}, []),
             Batch(pixels, labels, rows, None),
             [],
         )
@@ -121,7 +120,7 @@ def needed(config: Config) -> float:
 def main(settings: dict, parts: list[str], alone: bool) -> None:
     config, fast = configure(**settings), configure(**settings, recipe="fast")
     bank, stream, images = Bank(config), load_stream(config), config.batch_size
-    top, whole_images = peak(bank), replace(config, keep_patches=1)
+    top, whole_images = peak(bank), config.replace(keep_patches=1)
     feature, training = operations(whole_images)
     rows = {
         "step": (f"Training step, {images} images", step, whole_images, images * training),

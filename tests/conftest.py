@@ -32,6 +32,13 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def spies_are_no_patches(monkeypatch, request):
+    """Tests watch the methods by patching them, and still expect stored runs."""
+    if not request.node.get_closest_marker("sees_patches"):
+        monkeypatch.setattr("hidekit.methods.fingerprint._is_patched", lambda *_: False)
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Settings for a run of about a second: 6 classes in 3 tasks, on a random 3-block ViT."""

@@ -1,7 +1,6 @@
 """Each baseline's selection and loss, against examples worked by hand or written out in timm."""
 
 import math
-from dataclasses import replace
 
 import pytest
 import torch
@@ -29,7 +28,7 @@ PIXELS = torch.randint(0, 256, (4, 3, 16, 16), generator=generator(0)).float()
 
 def learner(tiny, method, **settings):
     config = configure(**tiny | settings, method=method)
-    return CLASSES[method](config, Bank(config), {})
+    return CLASSES[method](config, Bank(config), {}, [])
 
 
 def stages(tiny, tmp_path, method, **settings):
@@ -134,8 +133,7 @@ def test_sprompt_has_a_head_for_each_task_and_sprompt_plus_plus_one(trained):
     labels = {}
     for method in ("sprompt", "sprompt++"):
         kept = pack("router", router) | pack("head", head)
-        readout = CLASSES[method](configure(method=method), None, kept)
-        readout.task_sizes = [1, 1, 1]
+        readout = CLASSES[method](configure(method=method), None, kept, [1, 1, 1])
         tasks = readout.task_logits(QUERIES).argmax(1)
         assert tasks.tolist() == [1, 2]
         labels[method] = readout.class_logits(QUERIES, tasks).argmax(1).tolist()
@@ -198,7 +196,7 @@ def test_joint_training_does_not_depend_on_the_division_into_tasks(trained):
 
 def test_schedules():
     def rates(**settings):
-        config = replace(configure("paper"), **settings)
+        config = configure("paper").replace(**settings)
         return [rate(config, 2 * epoch + 1, 2) for epoch in range(config.epochs)]
 
     assert rates(schedule="step", epochs=20) == [1] * 18 + [0.1] * 2
@@ -245,10 +243,12 @@ def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkey
     untrained = small | {"backbone": "scratch-small", "image_size": 14, "first_epochs": 1}
     recipes = [configure("paper", **settings) for settings in wanted]
     recipes += [cell.config for cell in cells if cell.config.seed == 0]
-    recipes = [
-        replace(config, **untrained if "scratch" in config.backbone else small)
-        for config in recipes
-    ]
+
+    def shrunk(config):
+        changes = untrained if "scratch" in config.backbone else small
+        return config.replace(**{k: v for k, v in changes.items() if k in config.as_dict()})
+
+    recipes = list(map(shrunk, recipes))
     recipes = {config.training_key(): config for config in recipes}
     steps, step = [], Optimiser.step
     monkeypatch.setattr(trainer.Optimiser, "step", lambda *given: steps.append(1) or step(*given))

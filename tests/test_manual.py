@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import hidekit
 from hidekit.cli import commands as cli
-from hidekit.methods import presets
+from hidekit.runs import config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [page for page in PAGES if re.search("```(python|sh)", page.read_text())]
@@ -21,10 +21,9 @@ TOO_LONG = {"lab", "figures", "reproduce", "overnight", "paper"}  # These are on
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tiny, trained, tmp_path, monkeypatch):
     small = {key: value for key, value in tiny.items() if key != "scale"}
-    for scale in ("demo", "laptop"):
-        monkeypatch.setitem(presets.SCALES, scale, presets.SCALES["demo"] | small)
-    monkeypatch.setitem(presets.INPUTS, "scale=demo|laptop", {"image_size": tiny["image_size"]})
-    monkeypatch.setitem(hidekit.HiDe.recipes, "small scale=demo", {"align_steps": 40})
+    small |= {"train_per_class": 40, "test_per_class": 20}
+    resolve = config.resolve
+    monkeypatch.setattr(config, "resolve", lambda given, **more: resolve(small | given, **more))
     shutil.copytree(trained.folder, tmp_path / "runs" / trained.folder.name)
     shutil.copytree(tiny["data"], tmp_path / "photos")
     write_class(tmp_path / "more-photos" / "new", pattern=30, count=10)

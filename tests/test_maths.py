@@ -1,7 +1,6 @@
 """Losses, statistics and heads against worked examples and scikit-learn."""
 
 import math
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -65,8 +64,7 @@ def test_the_ensemble_on_a_worked_example(kind, expected):
 def test_a_new_prompt_starts_as_a_copy_of_the_last(trained):
     whole = trained._model
     kept = {k: v for k, v in whole.kept.items() if not k.startswith("learned.2")}
-    model = type(whole)(replace(trained.config, lr=1e-20), whole.bank, kept)
-    model.task_sizes = whole.task_sizes
+    model = type(whole)(trained.config.replace(lr=1e-20), whole.bank, kept, whole.task_sizes)
     before = model.learned[1].own.clone()
     assert model.old_means.shape == (4, 32)
     new = model.wtp(trained._stream.task(2)).prompt
@@ -115,7 +113,7 @@ def test_alignment_nears_the_bayes_classifier_at_any_norm(norm, hidden):
     centres = 1.5 * normal(4, 6) + 10
     train, test = (norm * (centres[:, None] + normal(4, 500, 6, seed=s)) for s in (1, 2))
     classes = Mixtures([summarise(rows, "covariance") for rows in train], CPU)
-    config = replace(configure("demo"), align_steps=200, align_samples=32)
+    config = configure("demo", align_steps=200, align_samples=32)
     head = align(classes, torch.arange(4), config, generator(0), "TAP", hidden)
     bayes = torch.cdist(test.flatten(0, 1), norm * centres).argmin(1)
     assert (head(test.flatten(0, 1)).argmax(1) == bayes).float().mean() > 0.97

@@ -1,13 +1,16 @@
 import linecache
+import shutil
 
 import pytest
 import torch
-from helpers import write_class
+from helpers import ROOT, python, write_class
 
 import hidekit
 from hidekit import HidekitError
 from hidekit.methods import fingerprint
+from hidekit.methods.hide import prompts
 from hidekit.runs import store
+from hidekit.runs.config import configure
 
 CELL = """
 import torch, hidekit
@@ -19,6 +22,7 @@ def squash(features, eps=1e-6):
     return normalize(features + SHIFT, eps=eps) ** POWER
 
 class Mine(hidekit.Method):
+    version = 1
     length = 2
 
     def learn(self, task):
@@ -83,57 +87,100 @@ def test_a_method_from_a_cell_resumes_and_is_audited_compared_and_exported(
     assert run.learn("new").classes[-1] == "extra"
 
 
-def test_the_same_code_has_the_same_name_in_any_cell():
-    moved = "\n\n# A remark.\nfeatures = kept = rows = 3\n" + CELL
-    assert fingerprint.name_of(define()["Mine"]) == fingerprint.name_of(
-        define(moved, "<cell 9>")["Mine"]
-    )
+UNVERSIONED = CELL.replace("    version = 1\n", "")
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("rows.mean(0)", "rows.sum(0)"),
-        ("(head, 0.01)", "(head, 0.02)"),
-        ("length = 2", "length = 3"),
-        ("features + SHIFT", "features - SHIFT"),
-        ("eps=1e-6", "eps=1e-5"),
-        ("POWER, SHIFT = 1,", "POWER, SHIFT = 3,"),
-        ("torch.zeros(1)", "torch.ones(1)"),
-        ("cross_entropy, normalize", "nll_loss as cross_entropy, normalize"),
-    ],
-)
-def test_any_change_to_what_a_method_reads_gives_it_a_new_name(old, new):
-    assert old in CELL
-    assert fingerprint.name_of(define()["Mine"]) != fingerprint.name_of(
-        define(CELL.replace(old, new))["Mine"]
-    )
-
-
-def test_a_change_in_the_users_own_module_gives_a_new_name(tmp_path, monkeypatch):
-    (tmp_path / "my_tools.py").write_text("def scale(x):\n    return SIZE * x\nSIZE = 2\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    space = define("import my_tools" + CELL.replace("+ SHIFT", "+ my_tools.scale(SHIFT)"))
-    before = fingerprint.name_of(space["Mine"])
-    space["my_tools"].SIZE = 3
-    assert fingerprint.name_of(space["Mine"]) != before
-
-
-def test_changed_code_never_gets_the_stored_run(tiny):
-    space = define()
-    first = hidekit.run(**tiny, method=space["Mine"])
-    space["POWER"] = 3
-    second = hidekit.run(**tiny, method=space["Mine"])
-    assert second.folder != first.folder
-    assert hidekit.figures.results_frame([first, second])["method"].nunique() == 2
-    with pytest.raises(HidekitError, match="code of Mine has changed; give the class"):
-        first.vary(seed=1)
-    with pytest.warns(UserWarning, match="changed since this run"):
-        first.predict(tiny["data"])
+def test_without_a_version_every_call_trains_afresh_and_no_run_is_lost(tiny, capsys):
+    space = define(UNVERSIONED)
+    first, same = (hidekit.run(**tiny, method=space["Mine"]) for _ in range(2))
+    assert "declare `version = 1`" in capsys.readouterr().err
+    space["SHIFT"] = torch.full([1], 50.0)
+    changed = first.vary()
+    assert len({first.folder, same.folder, changed.folder}) == 3
+    assert first.accuracy == same.accuracy != changed.accuracy
+    assert len({run.config.method for run in (first, same, changed)}) == 1
     fingerprint.DEFINED.clear()
     assert hidekit.load(first.folder).faa == first.faa
     with pytest.raises(HidekitError, match="your own method Mine; define it"):
         hidekit.load(first.folder).predict(tiny["data"])
+
+
+def test_a_stopped_run_without_a_version_resumes_by_its_folder(tiny, tmp_path, monkeypatch, capsys):
+    mine, write, stages = define(UNVERSIONED)["Mine"], store.write_model, []
+
+    def stop_once(folder, state, history):
+        write(folder, state, history)
+        stages.append(len(history))
+        if stages == [1]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(store, "write_model", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        hidekit.run(**tiny, method=mine)
+    (folder,) = tmp_path.glob("runs/Mine*")
+    assert f"resume={str(folder)!r}" in capsys.readouterr().err
+    with pytest.raises(HidekitError, match="not the folder of a run with these settings"):
+        hidekit.run(**tiny, method=mine, seed=1, resume=folder)
+    assert hidekit.run(**tiny, method=mine, resume=folder).folder == folder
+    assert stages == [1, 2, 3]
+
+
+def test_a_version_and_the_source_text_find_a_stored_run(tiny):
+    first = hidekit.run(**tiny, method=define()["Mine"])
+    moved = define("\n\nrows = 3\n" + CELL, "<cell 9>")["Mine"]
+    assert hidekit.run(**tiny, method=moved).folder == first.folder
+    assert hidekit.run(**first.record["config"]).folder == first.folder
+    for edit in [("version = 1", "version = 2"), ("rows.mean(0)", "rows.sum(0)")]:
+        assert fingerprint.name_of(define(CELL.replace(*edit))["Mine"]) != first.config.method
+    del fingerprint.DEFINED[:2]
+    with pytest.warns(UserWarning, match="changed since this run"):
+        first.predict(tiny["data"])
+
+
+def test_classes_of_one_text_stay_apart_and_may_change_their_globals(tiny):
+    seen = []
+
+    def make(sign):
+        class Signed(hidekit.Method):
+            def learn(self, task):
+                seen.append(task.index)
+                groups = task.by_class(self.features(task.images))
+                self.append("means", torch.stack([rows.mean(0) for rows in groups]))
+
+            def score(self, features):
+                return sign * torch.cdist(features, self.kept["means"])
+
+        return Signed
+
+    table = hidekit.sweep(**tiny, method=[make(-1), make(1)], seed=[0, 1])
+    assert (table["faa"] > 100 / 6).tolist() == [True, True, False, False]
+    assert len(seen) == 12
+
+
+@pytest.mark.sees_patches
+def test_a_patched_method_neither_takes_nor_leaves_a_stored_run(tiny, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(hidekit.HiDe, "regulariser", lambda self, features, _: features.sum())
+        patched = hidekit.run(**tiny)
+        assert configure(method="l2p").method == "l2p"
+    usual = hidekit.run(**tiny)
+    assert (patched.config.method, usual.config.method) == ("hide@edited", "hide")
+    with pytest.warns(UserWarning, match="changed since this run"):
+        assert not torch.equal(patched.prompts, usual.prompts)
+    monkeypatch.setattr(prompts, "cr_code", lambda features, *_: features.sum())
+    assert torch.equal(usual.vary().prompts, patched.prompts)
+
+
+def test_an_edited_file_marks_the_methods_that_use_it(tmp_path):
+    package = shutil.copytree(ROOT / "hidekit", tmp_path / "hidekit")
+    with (package / "methods" / "hide" / "tap.py").open("a") as file:
+        file.write("EDIT = 1\n")
+    script = "from hidekit.methods import method_name as name; print(name('hide'), name('l2p'))"
+    assert python("-c", script, env={"PYTHONPATH": str(tmp_path)}).stdout == "hide@edited l2p\n"
+
+
+def test_the_methods_files_are_declared_released():
+    assert not fingerprint._edited_files, "If no number changed, run: python -m hidekit.methods"
 
 
 @pytest.mark.parametrize(

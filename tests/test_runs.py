@@ -13,6 +13,7 @@ import hidekit
 from hidekit import HidekitError
 from hidekit.core import progress
 from hidekit.methods.hide import method as hide
+from hidekit.methods.hide import prompts
 from hidekit.runs import store
 from hidekit.runs.config import configure
 from hidekit.runs.readouts import Readouts
@@ -161,7 +162,7 @@ def test_a_non_finite_loss_names_its_stage_and_keeps_earlier_tasks(tiny, tmp_pat
     def broken(features, means, temperature):
         return features.sum() * (torch.nan if len(means) else 0)
 
-    monkeypatch.setattr(hide, "cr_paper", broken)
+    monkeypatch.setattr(prompts, "cr_paper", broken)
     with pytest.raises(HidekitError, match="not finite in WTP of task 2, epoch 1"):
         hidekit.run(**tiny, cr_form="paper")
     (folder,) = (tmp_path / "runs").glob("hide-*")
@@ -212,7 +213,6 @@ def test_damaged_and_newer_runs_are_named(trained, tmp_path):
 def test_a_run_stored_in_format_1_opens_and_predicts_as_it_did(monkeypatch):
     monkeypatch.chdir(ROOT / "tests" / "stored" / "format-1")
     run = hidekit.load("run")
-    assert run.record["format"] == 1
     expected = torch.tensor(json.loads((run.folder.parent / "logits.json").read_text()))
     digits = run._stream.test.images[:: len(run._stream.test) // len(expected)]
     torch.testing.assert_close(
@@ -233,4 +233,4 @@ def test_a_run_displays_its_summary_and_plot(trained):
 def test_a_configuration_survives_as_its_changes_and_as_text(scale, change):
     config = configure(scale, **change)
     assert configure(**config.changes()) == config
-    assert configure(**{k: str(v) for k, v in vars(config).items() if k != "own"}) == config
+    assert configure(**{k: str(v) for k, v in config.as_dict().items()}) == config

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import METHODS, ROOT
+from hidekit.methods.naming import _values
 from PIL import Image
 from scipy.stats import ttest_rel
 from sklearn.datasets import load_digits
@@ -18,7 +19,6 @@ import hidekit
 from hidekit import HidekitError, figures, probes
 from hidekit.methods import fingerprint
 from hidekit.methods.hide.method import HiDe
-from hidekit.methods.naming import _values
 from hidekit.runs.config import configure
 
 
@@ -27,6 +27,8 @@ class Same(hidekit.HiDe):
 
 
 class Spread(hidekit.HiDe):
+    version = 1
+
     class Settings:
         tau: float = 0.5
 

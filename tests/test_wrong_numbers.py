@@ -283,7 +283,7 @@ def test_a_vit_without_a_class_token_shows_no_patch_in_its_place(tiny, tmp_path)
     "key", ["lr", "prompt_length", "rank", "pool_size", "projection", "image_size"]
 )
 def test_a_huge_setting_is_refused_at_once_with_its_limit(key):
-    with pytest.raises(HidekitError, match=f"{key} must be above 0 and at most"):
+    with pytest.raises(HidekitError, match=f"{key} must be at most"):
         configure(**{key: 1e300 if key == "lr" else 10**7})
 
 

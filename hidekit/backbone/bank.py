@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from safetensors.torch import save
@@ -82,7 +82,8 @@ class Bank:
 
         vit, native = load_vit(self.weights, self.config.image_size)
         normalisation = _NORMALISATIONS.get(self.config.normalise, native)
-        prefix_input, dtype = self.config.prefix == "input", DTYPES[self.precision]
+        prefix_input = self.config.of_method.get("prefix") == "input"
+        dtype = DTYPES[self.precision]
         return Backbone(vit, normalisation, dtype, prefix_input, trainable).to(self.device)
 
     def pixels(self, images: Sequence[Image]) -> Tensor:
@@ -100,8 +101,8 @@ class Bank:
         stacked = send(torch.stack(list(prompts)), self.device)
 
         def forward(pixels: Tensor, chosen: Tensor) -> Tensor:
-            own = stacked[send(chosen, self.device)]
-            return modules.instructed(self.backbone, self.config.module, pixels, own)
+            each = stacked[send(chosen, self.device)]
+            return modules.instructed(self.backbone, self.config.module, pixels, each)
 
         chosen = [0] * len(images) if which is None else which.tolist()
         return self._features(
@@ -164,13 +165,13 @@ class Bank:
     def _passes(self, images: Sequence[Image], given: Tensor, forward: Forward) -> Iterator[Tensor]:
         size, results = self.batch_size, []
         for start in range(0, len(images), size):
-            pixels, own = self.pixels(images[start : start + size]), given[start : start + size]
-            if self._padded and len(own) < size:
+            pixels, part = self.pixels(images[start : start + size]), given[start : start + size]
+            if self._padded and len(part) < size:
                 # Kernels differ by shape in their last bits. Padding to one shape makes a feature
                 # the same whichever run computes it first, and in whatever company.
-                rows = torch.arange(size).clamp(max=len(own) - 1)
-                pixels, own = pixels[send(rows, self.device)], own[rows]
-            results.append(forward(pixels, own)[: len(images) - start])
+                rows = torch.arange(size).clamp(max=len(part) - 1)
+                pixels, part = pixels[send(rows, self.device)], part[rows]
+            results.append(forward(pixels, part)[: len(images) - start])
             progress.advance("features", len(results[-1]))
             if pixels.is_cpu or len(results) == _IN_FLIGHT or start + size >= len(images):
                 features, results = torch.cat(results).cpu(), []
@@ -213,23 +214,28 @@ class Bank:
 
 
 class Live(Bank):
-    """Passes all that it is given at once, with gradients, and keeps nothing.
-
-    Wherever a method hands it `images`, those are pixels.
-    """
+    """Passes all the images that it is given at once, with gradients, and keeps nothing."""
 
     def __init__(self, bank: Bank, backbone: "Backbone") -> None:
-        vars(self).update(vars(bank), folder=None, backbone=backbone, copies=[])
+        super().__init__(bank.config, tag=bank.weights.tag)
+        self.backbone = backbone
+        self.copies: list[Backbone] = []  # The one that a method trained, if it did.
 
     def load_backbone(self, trainable: bool) -> "Backbone":
-        self.copies: list[Backbone] = self.copies or [super().load_backbone(trainable)]
+        if not self.copies:
+            self.copies.append(super().load_backbone(trainable))
         return self.copies[0]
 
-    def _features(self, images: Any, names: Any, which: list[int], forward: Forward) -> Tensor:
+    def _features(
+        self, images: Sequence[Image], names: dict[int, str], which: list[int], forward: Forward
+    ) -> Tensor:
         return self.passing(images, forward, torch.tensor(which))
 
-    def passing(self, images: Any, forward: Forward, given: Any = None) -> Tensor:
-        return forward(images, given).cpu()
+    def passing(
+        self, images: Sequence[Image], forward: Forward, given: Tensor | None = None
+    ) -> Tensor:
+        given = torch.zeros(len(images)) if given is None else given
+        return forward(self.pixels(images), given).cpu()
 
 
 def fingerprint(state: tensors.State) -> str:

@@ -103,7 +103,8 @@ def runs(
         print(table.to_json(orient="records"))
     elif len(table):
         print(table.to_string(index=False, float_format="%.2f", na_rep=""))
-    _note(f"{folder} has {len(table)} runs. Caches{' dropped' * drop_caches}: {caches:.1f} MB.")
+    label = "Caches dropped" if drop_caches else "Caches"
+    _note(f"{folder} has {len(table)} runs. {label}: {caches:.1f} MB.")
 
 
 @app.command()

@@ -24,7 +24,8 @@ def open_lab(scale: str | None, options: Sequence[str]) -> None:
     """Run JupyterLab in this process, so that it receives Ctrl-C and other signals itself."""
     from jupyterlab.labapp import main
 
-    os.environ["HIDEKIT_SCALE"] = configure(scale).scale
+    if scale:
+        os.environ["HIDEKIT_SCALE"] = configure(scale).scale
     # A kernel is started as `python`, which must be this one even if no environment is active.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     folder = copy_notebooks()

@@ -1,5 +1,8 @@
 """Choice of device and precision, copies to the device, and seeded random streams."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -27,6 +30,19 @@ def choose_precision(name: str, device: torch.device) -> str:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return "bf16"
     return "fp32"
+
+
+@contextmanager
+def float32_by_default() -> Iterator[None]:
+    """Set aside a default type that the caller's other code has chosen."""
+    if (chosen := torch.get_default_dtype()) == torch.float32:
+        yield
+        return
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(chosen)
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

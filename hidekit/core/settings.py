@@ -1,59 +1,74 @@
-"""How a setting is declared and read, and the settings that every run has.
+"""How a setting is declared and checked, and the settings that every run has.
 
-A setting is an annotated class attribute. Its type holds its choices or its range.
+A setting is a dataclass field. Its type holds its choices or its range.
 """
 
-import math
-import types
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from hidekit.core.errors import HidekitError, check_choice
 
+Count = Annotated[int, Field(gt=0, le=10**9)]
+CountOrZero = Annotated[int, Field(ge=0, le=10**9)]
+Rows = Annotated[int, Field(gt=0, le=1024)]  # Of a tensor that every image of a batch receives.
+Positive = Annotated[float, Field(gt=0, le=1e30)]  # Beyond that, a step overflows fp32.
+Weight = Annotated[float, Field(ge=0, le=1e30)]
+Share = Annotated[float, Field(gt=0, le=1)]
 
-class UpTo(NamedTuple):
-    most: float
-    from_zero: bool = False
+T = TypeVar("T")
+Readout = Annotated[T, "readout"]
+"""Marks a setting that no training reads, so that changing it can reuse stored prompts."""
 
-
-Count = Annotated[int, UpTo(10**9)]
-CountOrZero = Annotated[int, UpTo(10**9, from_zero=True)]
-Rows = Annotated[int, UpTo(1024)]  # Of a tensor that every image of a batch receives.
-Positive = Annotated[float, UpTo(1e30)]  # Beyond that, a step overflows fp32.
-Weight = Annotated[float, UpTo(1e30, from_zero=True)]
-Share = Annotated[float, UpTo(1)]
+_WANTED = {  # By pydantic's name for the fault.
+    "int_parsing": "a whole number",
+    "float_parsing": "a number",
+    "bool_parsing": "true or false",
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "{ge:g} or more",
+    "less_than_equal": "at most {le}",
+}
 
 
 class Setting(NamedTuple):
     kind: Any
     default: Any
+    readout: bool = False
 
-
-@dataclass(frozen=True, kw_only=True)
-class Machine:
-    """Of these, only the precision that it resolves to is in a run's name."""
-
-    device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
-    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
-    compile: Literal["auto", "on", "off"] = "auto"
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.kind) if get_origin(self.kind) is Literal else ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
-    """They name a run through the content of its weights and the pixels that those receive."""
+    """The backbone, and how images are prepared for it."""
 
     backbone: str = "sup-21k"
     architecture: str | None = None
-    image_size: Annotated[int, UpTo(2048)] = 224
+    image_size: Annotated[int, Field(gt=0, le=2048)] = 224
     normalise: Literal["native", "cifar100", "none"] = "none"
     test_crop: Share = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Data:
-    """They name a run through the content and order of the images that they select."""
+    """Which images a run uses, and how they are divided into tasks."""
 
     data: str = "cifar100"
     split: Literal["test", "validation"] = "test"
@@ -69,74 +84,87 @@ class Data:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
-    """They name a run by their values, where those are not the defaults."""
+class Common(Input, Data):
+    """The settings that every run has, whatever its method."""
 
     scenario: Literal["class", "task", "domain"] = "class"
     recipe: Literal["standard", "fast", "released"] = "standard"
     interim_share: Share = 1.0
+    scale: Literal["demo", "laptop", "overnight", "paper"] = "paper"
+    method: str = "hide"
+    seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
+    continues: str | None = None
+    device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    compile: Literal["auto", "on", "off"] = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Machine, Input, Data, Protocol):
-    """What every run has. `config.Config` adds the settings that the methods declare."""
+class Settings(Common):
+    """All of a run's settings. Those of its method are read as attributes too."""
 
-    scale: Literal["demo", "laptop", "overnight", "paper"] = "paper"
-    method: str = "hide"
-    seed: Annotated[int, UpTo(2**32 - 1, from_zero=True)] = 0
-    continues: str | None = None
-    own: dict[str, Any] = field(default_factory=dict, hash=False)  # Those of a user's method.
+    of_method: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("own", ()):
+        if name not in vars(self).get("of_method", ()):
             raise AttributeError(f"There is no setting {name!r}.")
-        return self.own[name]
+        return self.of_method[name]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in declared(Common)} | self.of_method
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these values. Nothing is checked, and no default follows them."""
+        common = {name: changes.pop(name) for name in declared(Common) if name in changes}
+        return replace(self, **common, of_method=self.of_method | changes)
 
 
 def declared(holder: type) -> dict[str, Setting]:
-    """The settings in a class. One without a type has that of its default."""
-    kinds = get_type_hints(holder, include_extras=True)
-    values = {k: v for base in reversed(holder.__mro__) for k, v in vars(base).items()}
-    return {
-        name: Setting(kinds.get(name, type(value)), value)
-        for name, value in values.items()
-        if not name.startswith("_")
-    }
+    """The settings in a class, by name. One without a type has that of its default."""
+    kinds, bare_kinds = _type_hints(holder)
+    settings = {}
+    for base in reversed(holder.__mro__):
+        for name, default in vars(base).items():
+            if name.startswith("_") or callable(getattr(base, name)):
+                continue
+            kind = kinds.get(name, type(default))
+            readout = "readout" in getattr(kind, "__metadata__", ())
+            if get_origin(bare_kinds.get(name)) is Literal:
+                kind = bare_kinds[name]
+            settings[name] = Setting(kind, default, readout)
+    return settings
 
 
-def convert(key: str, value: Any, kind: Any) -> Any:
-    """`value` as a setting of that `kind`, from its type or from its spelling."""
-    origin, arguments, word = get_origin(kind), get_args(kind), str(value).strip()
-    if origin in (Union, types.UnionType):
-        return None if word.lower() == "none" else convert(key, value, arguments[0])
-    if origin is Annotated:
-        return _within(key, convert(key, value, arguments[0]), *arguments[1])
-    if origin is Literal:
-        choices = {str(choice): choice for choice in arguments}
-        check_choice(key, word, choices)
-        return choices[word]
-    if origin is tuple:
-        items = value if isinstance(value, Iterable) and word != value else word.split(",")
-        items = items.tolist() if hasattr(items, "tolist") else items
-        return tuple(str(item).strip() for item in items)
-    if kind is bool:
-        check_choice(f"{key} value", word.lower(), ("true", "false"))
-        return word.lower() == "true"
-    if kind is str:
-        if not isinstance(value, str | Path) or not word:
+def convert(key: str, value: Any, setting: Setting) -> Any:
+    """`value` as that setting's type. It may be spelled out, as on the command line."""
+    kind, text = setting.kind, str(value).strip()
+    if text.lower() == "none" and NoneType in get_args(kind):
+        return None
+    if setting.choices:
+        check_choice(key, text, setting.choices)
+    if kind == tuple[str, ...] | None:
+        several = isinstance(value, Iterable) and not isinstance(value, str)
+        items = value.tolist() if hasattr(value, "tolist") else value
+        return tuple(str(item).strip() for item in (items if several else text.split(",")))
+    if kind in (str, str | None):
+        if not isinstance(value, str | Path) or not text:
             raise HidekitError(f"{key} must be a name or a path, not {value!r}.")
         return str(value)
-    if kind not in (int, float):
-        raise HidekitError(f"The setting {key} must be declared as a number, text or a bool.")
     try:
-        return kind(word)
-    except ValueError as error:
-        wanted = "a whole number" if kind is int else "a number"
-        raise HidekitError(f"{key} must be {wanted}, not {value!r}.") from error
+        return _adapter(kind).validate_python(text)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        wanted = _WANTED.get(fault["type"], "declared as a number, text or a bool")
+        raise HidekitError(
+            f"{key} must be {wanted.format(**fault.get('ctx', {}))}, not {value!r}."
+        ) from None
 
 
-def _within(key: str, value: float, most: float, from_zero: bool) -> float:
-    if not (math.isfinite(value) and 0 <= value <= most and (value or from_zero)):
-        least = "0 or more" if from_zero else "above 0"
-        raise HidekitError(f"{key} must be {least} and at most {most}, not {value}.")
-    return value
+@cache
+def _type_hints(holder: type) -> tuple[dict[str, Any], dict[str, Any]]:
+    return get_type_hints(holder, include_extras=True), get_type_hints(holder)
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind | None, config={"arbitrary_types_allowed": True})

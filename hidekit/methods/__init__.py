@@ -42,22 +42,28 @@ METHODS: dict[str, type[Method]] = {
         Joint,
     )
 }
+fingerprint.note_as_imported(list(METHODS.values()))
 
 
 def method_name(method: object) -> str:
-    """The `method` setting, from a name or a class. A user's class is `Name@hash`."""
-    if isinstance(method, type):
-        if not issubclass(method, Method) or method is Method:
-            raise HidekitError(f"{method.__name__} must be a subclass of hidekit.Method.")
-        return method.name if method in METHODS.values() else fingerprint.name_of(method)
-    if not fingerprint.is_users(method):
-        check_choice("method", method, METHODS)
-    return str(method)
+    """The `method` setting, from a name or a class. It names the code as that is now."""
+    if not isinstance(method, type):
+        method = method_class(str(method))
+    if not issubclass(method, Method) or method is Method:
+        raise HidekitError(f"{method.__name__} must be a subclass of hidekit.Method.")
+    if method not in METHODS.values():
+        return fingerprint.name_of(method)
+    return method.name if fingerprint.is_reusable(method) else method.name + fingerprint.EDITED
 
 
 def method_class(name: str) -> type[Method]:
-    return METHODS.get(name) or fingerprint.class_of(name)
+    if fingerprint.is_users(name):
+        return fingerprint.class_of(name)
+    name = name.removesuffix(fingerprint.EDITED)
+    check_choice("method", name, METHODS)
+    return METHODS[name]
 
 
-def methods_with(capability: str) -> list[str]:
-    return [name for name, method in METHODS.items() if capability in method.capabilities]
+def methods_with(kind: type | tuple[type, ...]) -> list[str]:
+    """The names of hidekit's methods that are of this class."""
+    return [name for name, method in METHODS.items() if issubclass(method, kind)]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hidekit.backbone.bank import Bank
+from hidekit.backbone.weights import UNTRAINED
 from hidekit.core import settings
 from hidekit.core.errors import HidekitError, listing
 from hidekit.core.hardware import generator
@@ -19,7 +21,7 @@ from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
 from hidekit.methods import fingerprint, trainer
 from hidekit.methods.optimiser import Log, Optimiser
-from hidekit.methods.presets import SHORTHAND, Recipes
+from hidekit.methods.presets import Defaults, Situation, Values
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
@@ -33,13 +35,9 @@ class Prediction(NamedTuple):
     features: Tensor  # What the head read: [N, width]
 
 
-class Load(NamedTuple):
-    """The size of a run, in images."""
-
-    train: float
-    test: float
-    retested: float  # Test images, counted at each stage that scores them.
-    unbanked: float  # Those of all that have no uninstructed feature yet.
+@dataclass
+class GeneralSettings(trainer.Prefix, trainer.ChosenOptimiser, trainer.Loop):
+    """What a user's subclass of `Method` has, beside the settings that it declares."""
 
 
 class Method:
@@ -48,30 +46,29 @@ class Method:
     Each task is learned by a new instance. Only the tensors in `kept` carry over, so a run that
     was resumed or reloaded cannot differ from one that was not.
 
-    A nested `Settings` class declares what the training reads, and a nested `ReadoutSettings` what
-    only follows it. Those and the `recipes` (see `presets`) add to the ones of the base classes.
+    A nested `Settings` class declares further settings, and a nested `ReadoutSettings` those that
+    no training reads. A class that declares a `version` has its runs stored and found again.
     """
 
     name: ClassVar[str] = ""
     title: ClassVar[str] = ""
     colour: ClassVar[str] = ""
-    capabilities: ClassVar[tuple[str, ...]] = ()  # Which probes and panels apply, and so on.
-    trains: ClassVar[bool] = True  # Whether it has the settings of the training loop.
-    without_settings: ClassVar[tuple[str, ...]] = ()  # Those of its base classes that it lacks.
-    settled: ClassVar[tuple[str, ...]] = ()  # Readout settings that cannot change between tasks.
-    _unsettled: ClassVar[tuple[str, ...]] = ()  # Training settings that can, as the loop's do.
-    reusable: ClassVar[str] = ""  # How the kept names begin that no readout setting affects.
-    readout_hooks: ClassVar[tuple[str, ...]] = ()  # A variant of only these reuses those.
-    recipes: ClassVar[Recipes] = trainer.RECIPES
+    version: ClassVar[object] = None
+    recipes: ClassVar[tuple[str, ...]] = ("standard", "released")
+    trains: ClassVar[bool] = True  # Whether it has the training loop's settings. This is derived.
+    common_defaults: ClassVar[Values] = {}  # For settings that every run has.
+    shapes_model: ClassVar[tuple[str, ...]] = ()  # Readout settings that `Run.learn` must keep.
+    Settings: ClassVar[Any] = GeneralSettings
 
     def __init_subclass__(cls) -> None:
-        if not cls.__module__.startswith("hidekit."):
-            fingerprint.DEFINED.append(cls)
+        if cls.__module__.startswith("hidekit."):
+            cls.trains = issubclass(cls.Settings, trainer.Loop)
+        else:
+            fingerprint.register(cls)
 
-    def __init__(self, config: Config, bank: Bank, kept: State) -> None:
+    def __init__(self, config: Config, bank: Bank, kept: State, task_sizes: list[int]) -> None:
         self.config, self.kept, self._bank = config, kept, bank
-        self.task_sizes: list[int] = []  # Of the tasks so far, with the one being learned.
-        self.reused: State = {}  # From a run that differs only in its readout.
+        self.task_sizes = task_sizes  # Of the tasks so far, with the one being learned.
         self.training_log = Log()
 
     def learn(self, task: Task) -> None:
@@ -125,8 +122,15 @@ class Method:
         device and its learning rate.
         """
         tensors = [([tensor.requires_grad_()], lr) for tensor, lr in groups]
-        optimiser = Optimiser(tensors, self._bank.precision, clip=self.config.clip)
-        self.minimise(task, lambda batch: loss(batch.pixels, batch.labels), optimiser)
+        self.minimise(task, lambda batch: loss(batch.pixels, batch.labels), self.optimiser(tensors))
+
+    def optimiser(
+        self, groups: list[tuple[list[Tensor], float]], fused: bool | None = None
+    ) -> Optimiser:
+        """The optimiser that the settings ask for, over groups of tensors and their rates."""
+        chosen = self.config.of_method
+        kind, decay = chosen.get("optimiser", "adam"), chosen.get("weight_decay")
+        return Optimiser(groups, self._bank.precision, kind, fused, self.config.clip, decay)
 
     def minimise(
         self, task: Task, loss: trainer.Loss, optimiser: Optimiser, **changes: Any
@@ -158,51 +162,90 @@ class Method:
     # What the rest of hidekit asks of a method's class.
 
     @classmethod
-    @cache
-    def declared_settings(cls, holder: str = "") -> dict[str, settings.Setting]:
-        """All of them, or those in `Settings` or in `ReadoutSettings`."""
-        if not holder:
-            return cls.declared_settings("Settings") | cls.declared_settings("ReadoutSettings")
-        holders = [trainer.Loop] * (cls.trains and holder == "Settings")
-        holders += [vars(base)[holder] for base in cls.__mro__[::-1] if holder in vars(base)]
-        found = {key: own for each in holders for key, own in settings.declared(each).items()}
-        return {key: own for key, own in found.items() if key not in cls.without_settings}
+    def shipped_base(cls) -> type["Method"]:
+        """The class itself if it is hidekit's, or else the one of hidekit's that it extends."""
+        bases = (base for base in cls.__mro__ if base.__module__.startswith("hidekit."))
+        return next(base for base in bases if issubclass(base, Method))
 
     @classmethod
-    def all_recipes(cls) -> list[Recipes]:
-        return [vars(base)["recipes"] for base in cls.__mro__[::-1] if "recipes" in vars(base)]
+    def added_settings(cls) -> dict[str, settings.Setting]:
+        """The settings that a user's class declares, or gives another default."""
+        shipped, added = cls.shipped_base(), {}
+        inherited = settings.declared(shipped.Settings)
+        for base in reversed([base for base in cls.__mro__ if base not in shipped.__mro__]):
+            for title in ("Settings", "ReadoutSettings"):
+                holder = vars(base).get(title, object)
+                for name, setting in settings.declared(holder).items():
+                    if name not in inherited:
+                        _check_free(base, name, name in settings.declared(settings.Common))
+                        added[name] = setting._replace(readout=title == "ReadoutSettings")
+                    elif name in vars(holder) or not issubclass(holder, Defaults):
+                        general = name in settings.declared(trainer.Loop) or shipped is Method
+                        _check_free(base, name, not general and not issubclass(holder, Defaults))
+                        added[name] = inherited[name]._replace(default=setting.default)
+        return added
+
+    @classmethod
+    def declared_settings(cls) -> dict[str, settings.Setting]:
+        """Every setting that the method reads, beside those that all runs have."""
+        shipped = settings.declared(cls.shipped_base().Settings)
+        unread = cls.shipped_base().Settings._unread
+        return {k: v for k, v in shipped.items() if k not in unread} | cls.added_settings()
+
+    @classmethod
+    def resolve_settings(cls, case: Situation, given: Values) -> Values:
+        """The method's settings: those `given`, else a user's class's defaults, else hidekit's."""
+        declared = cls.declared_settings()
+        chosen = {name: setting.default for name, setting in cls.added_settings().items()}
+        chosen |= {name: value for name, value in given.items() if name in declared}
+        values = cls.shipped_base().Settings.resolve(case, chosen)
+        return {name: settings.convert(name, values[name], declared[name]) for name in declared}
 
     @classmethod
     def check_settings(cls, config: Config) -> None:
         """Refuse settings that cannot work together."""
-        if config.accumulate > config.batch_size:
+        if cls.trains and config.accumulate > config.batch_size:
             raise HidekitError(
                 f"accumulate={config.accumulate} exceeds batch_size={config.batch_size}."
             )
-        if config.recipe == "fast" and "fast" not in cls.capabilities:
+        if config.recipe not in cls.recipes:
             raise HidekitError(f"Only hide has a fast recipe; {config.method} takes the others.")
-        if SHORTHAND["scratch"](vars(config)) and "scratch" not in cls.capabilities:
+        if config.backbone in UNTRAINED and "first_epochs" not in config.of_method:
             raise HidekitError(
                 f"{config.method} needs pretrained weights, which {config.backbone} lacks; "
                 "choose from: apg, finetune, joint."
             )
 
     @classmethod
-    def training_name(cls, config: Config, named: dict[str, Any]) -> dict[str, Any]:
-        """`named` holds the method and its `Settings`. Leave out those that have no effect."""
-        idle = ["decay_at"] * (config.schedule != "step") + ["accumulate"] * (config.accumulate < 2)
-        idle += ["first_epochs", "first_lr"] * SHORTHAND["pretrained"](vars(config))
-        return without(named, *idle)
+    def needs_two_classes(cls, config: Config) -> bool:
+        """Whether it predicts with a head that learns only from contrasts within a task."""
+        return False
 
     @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        """About how many forward passes of one image a whole run takes."""
-        return load.train * (trainer.passes_in_training(config) + 1) + load.retested
+    def training_name(cls, config: Config, named: Values) -> Values:
+        """`named` holds the method and its training's settings. Leave out those with no effect."""
+        if cls.trains and config.schedule != "step":
+            return without(named, "decay_at")
+        return named
+
+    @classmethod
+    def passes_per_image(cls, config: Config) -> tuple[float, float]:
+        """About how many forward passes a run makes of each training and of each test image."""
+        stages = 1 + config.interim_share * (config.tasks - 1) / 2
+        return 1 + trainer.STEP_PASSES * config.keep_patches * config.epochs, stages
 
     @classmethod
     def variant_title(cls, config: Config) -> str:
         """Its name in a figure, with whatever `config` switches off."""
         return cls.title
+
+
+def _check_free(method: type, name: str, taken: bool) -> None:
+    if taken:
+        raise HidekitError(
+            f"{method.__name__} declares {name}, which is already a setting. If yours means "
+            f"something else, rename it; if it means the same, give {name}= to the run."
+        )
 
 
 def without(named: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -211,8 +254,9 @@ def without(named: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 def learn_task(method: Method, task: Task, saves: Path | None = None) -> State:
     """What `method` keeps after `task`. A long training leaves its epochs in `saves`."""
-    own = fingerprint.is_users(method.config.method)
-    method.training_log = Log(task.index, None if own else saves)  # A user's loss may hold state.
+    if fingerprint.is_users(method.config.method):
+        saves = None  # A user's loss may hold state that a saved epoch would lack.
+    method.training_log = Log(task.index, saves)
     with seeded(method, "own", task.index):
         method.learn(task)
     if others := [name for name, value in method.kept.items() if not isinstance(value, Tensor)]:
@@ -222,9 +266,10 @@ def learn_task(method: Method, task: Task, saves: Path | None = None) -> State:
 
 @contextmanager
 def seeded(method: Method, *purpose: object) -> Iterator[None]:
-    """In a user's code, plain `torch.rand` follows the run's seed, and so resumes."""
-    with torch.random.fork_rng(enabled=(own := fingerprint.is_users(method.config.method))):
-        if own:
+    """Turn gradients on. In a user's code, make plain `torch.rand` follow the run's seed."""
+    is_users = fingerprint.is_users(method.config.method)
+    with torch.random.fork_rng(enabled=is_users), torch.enable_grad():
+        if is_users:
             torch.manual_seed(generator(method.config.seed, *purpose).initial_seed())
         yield
 

@@ -4,38 +4,44 @@ Each prompted block has components: a prefix P, a key K and an attention vector 
 is Σ cos(q ⊙ A, K) · P. A task adds its own components and leaves the earlier ones fixed.
 """
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from hidekit.core.errors import HidekitError
-from hidekit.core.settings import UpTo, Weight
+from hidekit.core.settings import Rows, Weight
 from hidekit.core.tensors import State
 from hidekit.data.stream import Task
 from hidekit.methods.base import Config
-from hidekit.methods.hide.wtp import Prefix
 from hidekit.methods.pool import Instruction, Pool
+from hidekit.methods.presets import Situation
+from hidekit.methods.trainer import Prefix
 
 _PARTS = ("prompts", "keys", "attention")  # Each is [components, blocks, size].
 
 
 class Coda(Pool):
     name, title, colour = "coda", "CODA-Prompt", "#56B4E9"
-    capabilities = ("components",)
-    without_settings = ("prompt_scale",)
 
-    class Settings(Prefix):
-        pool_size: Annotated[int, UpTo(10_000)] = 100
+    @dataclass
+    class Settings(Prefix, Pool.Settings):
+        _unread = ("prompt_scale",)
+        prompt_length: Rows = 4
+        pool_size: Annotated[int, Field(gt=0, le=10_000)] = 100
         orthogonality: Weight = 0.0
 
-    recipes = {
-        "": {"prompt_length": 4},
-        "small": {"lr": 0.003},
-        "tuned backbone=dinov2-small|sup-21k|facebook/dinov2-base": {"lr": 0.009},
-        "published": {"lr": 0.001, "head_lr": 0.001, "schedule": "quarter-cosine"},
-    }
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            if case.published:
+                self.lr, self.head_lr, self.schedule = 0.001, 0.001, "quarter-cosine"
+            else:
+                self.lr = 0.003
+            if case.tuned and case.backbone in ("dinov2-small", "sup-21k", "facebook/dinov2-base"):
+                self.lr = 0.009
 
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
         config = self.config

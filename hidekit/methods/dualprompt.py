@@ -5,6 +5,7 @@ the next ones: the true task's in training, and that of the nearest key at test 
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -17,42 +18,50 @@ from hidekit.data.images import Image
 from hidekit.data.stream import Task
 from hidekit.methods.base import Config, Prediction
 from hidekit.methods.heads import cosines, uniform
-from hidekit.methods.hide.wtp import Prefix
 from hidekit.methods.pool import Instruction, Pool
-from hidekit.methods.trainer import RELEASED
+from hidekit.methods.presets import Situation
+from hidekit.methods.trainer import Prefix
 
 
 class DualPrompt(Pool):
     name, title, colour = "dualprompt", "DualPrompt", "#009E73"
-    capabilities = ("selection",)
 
-    class Settings(Prefix):
+    @dataclass
+    class Settings(Prefix, Pool.Settings):
         shared_length: Rows = 5
         shared_blocks: CountOrZero = 2
         key_weight: Weight = 1.0
 
-    recipes = {
-        "prompt_blocks=1|2": {"shared_blocks": lambda so_far: so_far["prompt_blocks"] - 1},
-        "small": {"lr": 0.1},
-        "tuned backbone=dinov2-small": {"lr": 0.3},
-        "tuned backbone=sup-21k": {"head_lr": 0.03},
-        "tuned backbone=facebook/dinov2-base": {"head_lr": 0.003},
-        "published": {"prompt_length": 20},
-        "published data=five-datasets": {"key_weight": 0.5},
-        "recipe=released": RELEASED,
-        "recipe=released data=five-datasets": {"prompt_length": 40, "shared_length": 10},
-    }
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            self.shared_blocks = min(2, self.prompt_blocks - 1)
+            if case.published:
+                self.prompt_length = 20
+                if case.data == "five-datasets":
+                    self.key_weight = 0.5
+            else:
+                self.lr = 0.1
+            if case.released:
+                self.set_released_baseline(case)
+                if case.data == "five-datasets":
+                    self.prompt_length, self.shared_length = 40, 10
+            if case.tuned and case.backbone == "dinov2-small":
+                self.lr = 0.3
+            if case.tuned and case.backbone == "sup-21k":
+                self.head_lr = 0.03
+            if case.tuned and case.backbone == "facebook/dinov2-base":
+                self.head_lr = 0.003
 
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
         config, shared = self.config, self.config.shared_blocks
         if task.index == 0:
             general = uniform(1, shared, 2, config.shared_length, width, random=random)
-            own = uniform(
+            expert = uniform(
                 1, config.prompt_blocks - shared, 2, config.prompt_length, width, random=random
             )
             self.kept |= {
                 "general": config.prompt_scale * general,
-                "experts": config.prompt_scale * own,
+                "experts": config.prompt_scale * expert,
             }
         else:
             self.append("experts", self.kept["experts"][-1:])

@@ -5,6 +5,7 @@ every subspace, and an image passes through all of them.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +13,11 @@ from torch import Tensor
 
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
-from hidekit.methods.base import Config, Load, Method
+from hidekit.methods.base import Method
 from hidekit.methods.heads import cosines
-from hidekit.methods.optimiser import Choice
+from hidekit.methods.presets import Situation
 from hidekit.methods.ranpac import ADAPTERS, adapted, train_adapters
-from hidekit.methods.trainer import passes_in_training
+from hidekit.methods.trainer import ChosenOptimiser, Loop
 
 _ALPHA = 0.1  # The weight of all other subspaces together, beside that of a class's own.
 
@@ -28,22 +29,32 @@ def complete(prototypes: Tensor, tasks: Tensor) -> Tensor:
     the classes that were measured in both, weighted by their likeness to it in its own subspace.
     """
     whole = prototypes.clone()
-    for own, later in torch.combinations(torch.arange(prototypes.shape[1])).tolist():
-        old, new = tasks == own, tasks >= later
-        likeness = cosines(prototypes[old, own], prototypes[new, own]).softmax(1)
+    for home, later in torch.combinations(torch.arange(prototypes.shape[1])).tolist():
+        old, new = tasks == home, tasks >= later
+        likeness = cosines(prototypes[old, home], prototypes[new, home]).softmax(1)
         whole[old, later] = likeness @ prototypes[new, later]
     return whole
 
 
 class EASE(Method):
     name, title, colour = "ease", "EASE", "#B15928"
-    Settings = Choice
-    recipes = {
-        "small": {"optimiser": "adam", "lr": 0.001, "head_lr": 0.01},
-        "tuned backbone=dinov2-small": {"lr": 0.0003},
-        "published": {"lr": 0.025, "head_lr": 0.025, "schedule": "cosine", "batch_size": 48}
-        | {"epochs": 20},
-    }
+
+    @dataclass
+    class Settings(ChosenOptimiser, Loop):
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            if case.published:
+                self.optimiser, self.schedule, self.batch_size, self.epochs = (
+                    "sgd",
+                    "cosine",
+                    48,
+                    20,
+                )
+                self.lr = self.head_lr = 0.025
+            else:
+                self.lr, self.head_lr = 0.001, 0.01
+            if case.tuned and case.backbone == "dinov2-small":
+                self.lr = 0.0003
 
     def learn(self, task: Task) -> None:
         for name, tensor in train_adapters(self, task, "adapters", task.index).items():
@@ -62,12 +73,7 @@ class EASE(Method):
     def score(self, features: Tensor) -> Tensor:
         """Subspace reweighting: a sum of cosines, in which a class's own subspace counts most."""
         prototypes = F.normalize(self.kept["prototypes"].double(), dim=2)
-        own = F.one_hot(class_tasks(self.task_sizes))
-        weights = own + (1 - own) * _ALPHA / max(len(self.task_sizes) - 1, 1)
+        at_home = F.one_hot(class_tasks(self.task_sizes))
+        weights = at_home + (1 - at_home) * _ALPHA / max(len(self.task_sizes) - 1, 1)
         features = F.normalize(features.double().unflatten(1, prototypes.shape[1:]), dim=2)
         return features.flatten(1) @ (weights[..., None] * prototypes).flatten(1).T
-
-    @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        subspaces = (config.tasks + 1) / 2  # That a training image meets, on average.
-        return load.train * (passes_in_training(config) + subspaces) + load.test * config.tasks

@@ -1,21 +1,24 @@
 """Baselines on frozen features, with no prompt and no gradient."""
 
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hidekit.core.settings import Share
+from hidekit.core.settings import Readout, Share
 from hidekit.data.stream import Task
-from hidekit.methods.base import Config, Load, Method
+from hidekit.methods.base import Config, Method
 from hidekit.methods.heads import Layers, Linear, Pooled, WithHead, discriminant, pool
+from hidekit.methods.presets import Defaults
 
 
 class Frozen(Method):
-    trains = False
+    Settings = Defaults
 
     @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        return load.unbanked
+    def passes_per_image(cls, config: Config) -> tuple[float, float]:
+        return 1, 1
 
 
 class NearestMean(Frozen):
@@ -37,8 +40,9 @@ class Discriminant(Frozen, WithHead):
 
     name, title, colour = "lda", "Discriminant", "#999933"
 
-    class ReadoutSettings:
-        shrinkage: Share = 0.1
+    @dataclass
+    class Settings(Defaults):
+        shrinkage: Readout[Share] = 0.1
 
     def learn(self, task: Task) -> None:
         old = Pooled(self.kept["means"], self.kept["scatter"]) if task.index else None

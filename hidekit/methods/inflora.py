@@ -6,6 +6,7 @@ The branches merge into one update, so a prediction takes one pass.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,10 +19,11 @@ from hidekit.core.hardware import send
 from hidekit.core.settings import Rows
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.methods.base import Config, Load
+from hidekit.methods.base import Config
 from hidekit.methods.heads import WithHead, new_head
-from hidekit.methods.optimiser import Optimiser, Terms
-from hidekit.methods.trainer import Batch, passes_in_training
+from hidekit.methods.optimiser import Terms
+from hidekit.methods.presets import Situation
+from hidekit.methods.trainer import Batch, Loop
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Edit
@@ -63,16 +65,21 @@ def branches(factors: Sequence[Tensor], block: int, site: str, x: Tensor, y: Ten
 class InfLoRA(WithHead):
     name, title, colour = "inflora", "InfLoRA", "#6A3D9A"
 
-    class Settings:
-        rank: Rows = 8
+    @dataclass
+    class Settings(Loop):
+        rank: Rows = 10
 
-    recipes = {
-        "": {"rank": 10},
-        "small": {"lr": 0.001},
-        "tuned backbone=dinov2-small": {"lr": 0.0003},
-        "tuned backbone=sup-21k": {"lr": 0.003},
-        "published": {"lr": 0.0005, "head_lr": 0.0005, "schedule": "quarter-cosine", "epochs": 20},
-    }
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            if case.published:
+                self.lr = self.head_lr = 0.0005
+                self.schedule, self.epochs = "quarter-cosine", 20
+            else:
+                self.lr = 0.001
+            if case.tuned and case.backbone == "dinov2-small":
+                self.lr = 0.0003
+            if case.tuned and case.backbone == "sup-21k":
+                self.lr = 0.003
 
     def learn(self, task: Task) -> None:
         config, backbone, head = self.config, self.backbone, new_head(self, task)
@@ -92,7 +99,7 @@ class InfLoRA(WithHead):
             return {"cross-entropy": F.cross_entropy(F.linear(h, *head), batch.labels)}
 
         groups = [([new], config.lr), ([*head], config.head_lr)]
-        self.minimise(task, loss, Optimiser(groups, self.bank.precision, clip=config.clip))
+        self.minimise(task, loss, self.optimiser(groups))
         self.kept |= {"down": down.cpu(), "up": torch.cat([old, new.detach()], dim=1).cpu()}
         self.keep_head(head)
         threshold = _EPSILON + (1 - _EPSILON) * task.index / max(config.tasks, task.index + 1)
@@ -124,5 +131,5 @@ class InfLoRA(WithHead):
         return sums.cpu().double()
 
     @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        return load.train * (passes_in_training(config) + 2) + load.retested
+    def needs_two_classes(cls, config: Config) -> bool:
+        return True

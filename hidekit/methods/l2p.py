@@ -4,42 +4,50 @@ All tasks share one pool of prompts, each with a key. The prompts whose keys are
 query join the image's tokens before the first block.
 """
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from hidekit.core.errors import HidekitError
-from hidekit.core.settings import Rows, UpTo, Weight
+from hidekit.core.settings import Rows, Weight
 from hidekit.core.tensors import State
 from hidekit.data.stream import Task
 from hidekit.methods.base import Config
 from hidekit.methods.heads import cosines, uniform
-from hidekit.methods.hide.wtp import Prompt
 from hidekit.methods.pool import Instruction, Pool
-from hidekit.methods.trainer import RELEASED
+from hidekit.methods.presets import Situation
+from hidekit.methods.trainer import Prompt
 
 
 class L2P(Pool):
     name, title, colour = "l2p", "L2P", "#CC79A7"
-    capabilities = ("selection",)
 
-    class Settings(Prompt):
-        pool_size: Annotated[int, UpTo(10_000)] = 30
+    @dataclass
+    class Settings(Prompt, Pool.Settings):
+        pool_size: Annotated[int, Field(gt=0, le=10_000)] = 30
         top_k: Rows = 5
-        key_weight: Weight = 1.0
+        key_weight: Weight = 0.1
 
-    recipes = {
-        "": {"key_weight": 0.1},
-        # Four tokens beside 36 patches: about the share that the published 25 have beside 196.
-        "small": {"lr": 0.01, "pool_size": 10, "top_k": 4, "prompt_length": 1}
-        | {"prompt_scale": 0.02},  # Few steps cannot undo tokens far larger than the image's.
-        "tuned backbone=sup-21k|facebook/dinov2-base": {"lr": 0.03},
-        "published data!=imagenet-r|cub200|five-datasets": {"epochs": 10},
-        "recipe=released": RELEASED | {"pool_size": 10, "top_k": 4},
-        "recipe=released data=five-datasets": {"pool_size": 20, "prompt_length": 10}
-        | {"key_weight": 0.5},
-    }
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            if case.released:
+                self.set_released_baseline(case)
+                self.pool_size, self.top_k = 10, 4
+                if case.data == "five-datasets":
+                    self.pool_size, self.prompt_length, self.key_weight = 20, 10, 0.5
+            elif case.published:
+                if case.data not in ("imagenet-r", "cub200", "five-datasets"):
+                    self.epochs = 10
+            else:
+                # Four tokens beside 36 patches are about as the published 25 beside 196.
+                self.pool_size, self.top_k, self.prompt_length = 10, 4, 1
+                self.prompt_scale = 0.02  # Few steps cannot undo tokens far above the image's.
+                self.lr = 0.01
+                if case.tuned and case.backbone in ("sup-21k", "facebook/dinov2-base"):
+                    self.lr = 0.03
 
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
         if task.index == 0:

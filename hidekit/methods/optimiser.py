@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -26,12 +25,6 @@ Terms = dict[str, Tensor]
 """The named parts of a loss, each with its weight applied."""
 
 
-class Choice:
-    """The setting of the methods that were published with SGD."""
-
-    optimiser: Literal["sgd", "adam"] = "sgd"
-
-
 class Optimiser:
     """Adam with clipped gradients, SGD with momentum and weight decay, or AdamW.
 
@@ -45,11 +38,14 @@ class Optimiser:
         kind: str = "adam",
         fused: bool | None = None,
         clip: float = 1.0,
+        weight_decay: float | None = None,
     ) -> None:
-        self.parameters = [tensor for own, _ in groups for tensor in own]
+        self.parameters = [tensor for group, _ in groups for tensor in group]
         fused = fused or self.parameters[0].is_cuda or None  # Only fused steps skip unwatched.
-        given = [{"params": own, "lr": lr} for own, lr in groups]
-        self.inner, self._clip = _OPTIMISERS[kind](given, fused=fused), clip * (kind == "adam")
+        options = {} if weight_decay is None else {"weight_decay": weight_decay}
+        given = [{"params": group, "lr": lr} for group, lr in groups]
+        self.inner = _OPTIMISERS[kind](given, fused=fused, **options)
+        self._clip = clip if kind == "adam" else None
         if kind == "sgd":  # A fused first step that overflows would leave these uninitialised.
             for tensor in self.parameters:
                 self.inner.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
@@ -113,9 +109,11 @@ class Log:
             return
         if file.exists() if last else monotonic() - self._saved_at >= SAVE_EVERY:
             state = {f"tensor.{i}": tensor for i, tensor in enumerate(optimiser.parameters)}
-            state |= {f"random.{i}": own.get_state() for i, own in enumerate(self._generators)}
-            for index, own in optimiser.inner.state_dict()["state"].items():
-                state |= {f"optimiser.{index}.{key}": value for key, value in own.items()}
+            state |= {
+                f"random.{i}": random.get_state() for i, random in enumerate(self._generators)
+            }
+            for index, moments in optimiser.inner.state_dict()["state"].items():
+                state |= {f"optimiser.{index}.{key}": value for key, value in moments.items()}
             tensors.save(
                 file, state, epoch=epoch, rows=self.rows, fp16=optimiser.scaler.state_dict()
             )

@@ -10,6 +10,7 @@ discriminant picks a task, and another reads the features under that task's modu
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -17,17 +18,23 @@ import torch
 from torch import Tensor
 
 from hidekit.core.errors import HidekitError
-from hidekit.core.settings import Count, Share, Weight
+from hidekit.core.settings import Count, Readout, Share, Weight
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
-from hidekit.methods.base import Config, Load, Prediction, pack, unpack, without
+from hidekit.methods.base import Config, Prediction, pack, unpack, without
 from hidekit.methods.heads import Layers, Pooled, discriminant, pool, shrunk
 from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
 from hidekit.methods.hide.wtp import WithinTask
-from hidekit.methods.trainer import passes_in_training
+from hidekit.methods.presets import Situation
 
 _RIDGE = 3  # On the drift, in units of the features' mean squared spread.
 _VIEWS = {"both": {"first": 0, "latest": -1}, "first": {"first": 0}}  # Each is a task's module.
+_ROUTINGS = {
+    "first": "first module",
+    "corrected": "routed",
+    "latest": "uncorrected",
+    "frozen": "frozen router",
+}
 
 
 def drift(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,15 +50,16 @@ def drift(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
     return matrix, end - start @ matrix
 
 
-def gaussians(classes: Mixtures, own: float, shrinkage: float) -> Callable[[Tensor], Tensor]:
+def gaussians(classes: Mixtures, weight: float, shrinkage: float) -> Callable[[Tensor], Tensor]:
     """Log-likelihoods, less a term that all classes share.
 
-    A class's covariance is the shrunk mean of all, plus `own` times its own FᵀF. Once the former
+    A class's covariance is the shrunk mean of all, plus `weight` times its own FᵀF. Once the former
     is whitened away, Woodbury's identity needs only a matrix of the size of F's rows.
     """
     white = torch.linalg.cholesky(shrunk(classes.within(), shrinkage)).inverse().T
     centre = classes.means.double().mean(0)
-    means, factors = (classes.means - centre) @ white, own**0.5 * classes.factors.double() @ white
+    means = (classes.means - centre) @ white
+    factors = weight**0.5 * classes.factors.double() @ white
     lower = torch.linalg.cholesky(torch.eye(factors.shape[1]) + factors @ factors.mT)
     axes = torch.linalg.solve_triangular(lower, factors, upper=False)  # [C, rank, width]
     bias = -means.square().sum(1) / 2 - lower.diagonal(dim1=1, dim2=2).log().sum(1)
@@ -64,30 +72,29 @@ def gaussians(classes: Mixtures, own: float, shrinkage: float) -> Callable[[Tens
     return score
 
 
-def _trained_share(config: Config) -> float:
-    return min(1, (config.trained_tasks or math.inf) / config.tasks)
-
-
 class HiDePlus(WithinTask):
     name, title, colour = "hide+", "HiDe+", "#EE3377"
-    settled, _unsettled = ("routing",), ("trained_tasks",)
+    shapes_model = ("routing",)
 
-    class Settings:
+    @dataclass
+    class Settings(WithinTask.Settings):
         trained_tasks: Count | None = None
+        routing: Readout[Literal["both", "first", "corrected", "latest", "frozen"]] = "corrected"
+        blend: Readout[bool] = True
+        shrinkage: Readout[Share] = 0.3
+        class_covariance: Readout[Weight] = 0.1
 
-    class ReadoutSettings:
-        routing: Literal["both", "first", "corrected", "latest", "frozen"] = "corrected"
-        blend: bool = True
-        shrinkage: Share = 0.3
-        class_covariance: Weight = 0.1
-
-    recipes = {
-        "": {"module": "lora", "lr": 0.001, "schedule": "cosine", "cr_weight": 0},
-        "blend=True scenario!=task": {"routing": "both"},  # A given task names its module.
-        "routing=both|first": {"trained_tasks": 10},
-        "tuned backbone=dinov2-small": {"head_lr": 0.003},
-        "tuned backbone=sup-21k": {"lr": 0.003},
-    }
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            self.module, self.lr, self.schedule = "lora", 0.001, "cosine"
+            if self.blend and case.scenario != "task":  # A given task names its module.
+                self.routing = "both"
+            if self.routing in _VIEWS:
+                self.trained_tasks = 10
+            if case.tuned and case.backbone == "dinov2-small":
+                self.head_lr = 0.003
+            if case.tuned and case.backbone == "sup-21k":
+                self.lr = 0.003
 
     def learn(self, task: Task) -> None:
         stopped = task.index >= (self.config.trained_tasks or math.inf)
@@ -170,18 +177,17 @@ class HiDePlus(WithinTask):
 
     @classmethod
     def training_name(cls, config: Config, named: dict[str, Any]) -> dict[str, Any]:
-        idle = _trained_share(config) == 1 and not config.continues
-        return without(super().training_name(config, named), *["trained_tasks"] * idle)
-
-    @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        share, views = _trained_share(config), 1 + (config.routing == "both")
-        tested = load.retested * share**2 + load.test * (2 - share**2)
-        return load.train * (share * (passes_in_training(config) + 1) + views) + tested
+        if (config.trained_tasks or math.inf) >= config.tasks and not config.continues:
+            named = without(named, "trained_tasks")
+        return super().training_name(config, named)
 
     @classmethod
     def variant_title(cls, config: Config) -> str:
-        kind = {"first": ", first module", "corrected": ", routed", "latest": ", uncorrected"}
-        name = cls.title + (kind | {"frozen": ", frozen router"}).get(config.routing, "")
-        shared = config.routing in _VIEWS and not config.class_covariance
-        return name + ", no blend" * (not config.blend) + ", one covariance" * shared
+        parts = [cls.title]
+        if config.routing != "both":
+            parts.append(_ROUTINGS[config.routing])
+        if not config.blend:
+            parts.append("no blend")
+        if config.routing in _VIEWS and not config.class_covariance:
+            parts.append("one covariance")
+        return ", ".join(parts)

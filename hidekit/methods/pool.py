@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
@@ -12,10 +13,11 @@ from hidekit.core.hardware import generator, send
 from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.methods.base import Config, Load
+from hidekit.methods.base import Config
 from hidekit.methods.heads import WithHead, new_head
-from hidekit.methods.optimiser import Optimiser, Terms
-from hidekit.methods.trainer import Batch, passes_in_training
+from hidekit.methods.optimiser import Terms
+from hidekit.methods.presets import Situation
+from hidekit.methods.trainer import STEP_PASSES, Batch, Loop
 
 
 class Instruction(NamedTuple):
@@ -29,10 +31,13 @@ class Instruction(NamedTuple):
 class Pool(WithHead):
     """The query is the uninstructed feature. One head reads the instructed class token."""
 
-    class Settings:
+    @dataclass
+    class Settings(Loop):
         query: Literal["augmented", "plain"] = "augmented"
 
-    recipes = {"small": {"query": "plain"}}
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            self.query = "augmented" if case.published else "plain"
 
     @abstractmethod
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:
@@ -69,8 +74,8 @@ class Pool(WithHead):
             return {"cross-entropy": F.cross_entropy(logits, batch.labels)} | penalty
 
         groups = [([*new.values()], config.lr), ([*head], config.head_lr)]
-        optimiser = Optimiser(groups, bank.precision, clip=config.clip)
-        self.minimise(task, loss, optimiser, passes=2.2 + (plain is None))
+        passes = STEP_PASSES + 1 if plain is None else STEP_PASSES
+        self.minimise(task, loss, self.optimiser(groups), passes=passes)
         self.kept |= {name: tensor.detach().cpu() for name, tensor in joined().items()}
         self.keep_head(head)
 
@@ -85,6 +90,5 @@ class Pool(WithHead):
         return bank.passing(images, forward, bank.uninstructed(images))
 
     @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        training = passes_in_training(config, 2.2 + (config.query == "augmented"))
-        return load.unbanked + load.train * training + load.retested
+    def needs_two_classes(cls, config: Config) -> bool:
+        return True

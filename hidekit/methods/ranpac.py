@@ -4,25 +4,28 @@ With first-session adaptation, an adapter beside each block's MLP trains on the 
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from hidekit.backbone.bank import fingerprint
 from hidekit.core import progress
 from hidekit.core.hardware import generator, send
-from hidekit.core.settings import UpTo
+from hidekit.core.settings import Readout
 from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.methods.base import Config, Load, Method
+from hidekit.methods.base import Config, Method
 from hidekit.methods.frozen import Frozen
 from hidekit.methods.heads import cosines, uniform
-from hidekit.methods.optimiser import Choice, Optimiser, Terms
-from hidekit.methods.trainer import Batch, dropout, passes_in_training
+from hidekit.methods.optimiser import Terms
+from hidekit.methods.presets import Defaults, Situation
+from hidekit.methods.trainer import STEP_PASSES, Batch, ChosenOptimiser, Loop, dropout
 
 _BOTTLENECK, _SCALE, _DROPOUT = 64, 0.1, 0.1
 ADAPTERS = ("down", "down_bias", "up", "up_bias")  # Each has a row for every block.
@@ -35,10 +38,11 @@ class RandomProjection(Frozen):
     """
 
     name, title, colour = "ranpac-frozen", "RanPAC, frozen", "#332288"
-    settled = ("projection",)
+    shapes_model = ("projection",)
 
-    class ReadoutSettings:
-        projection: Annotated[int, UpTo(50_000)] = 10_000
+    @dataclass
+    class Settings(Defaults):
+        projection: Readout[Annotated[int, Field(gt=0, le=50_000)]] = 10_000
 
     def learn(self, task: Task) -> None:
         features, size, seed = self.features(task.images), self.config.projection, self.config.seed
@@ -137,19 +141,20 @@ def train_adapters(method: Method, task: Task, *purpose: object) -> State:
         "head": uniform(len(task.classes), width, random=random) / width**0.5,
         "scale": torch.ones(()),
     }
-    own = {name: tensor.to(backbone.device).requires_grad_() for name, tensor in start.items()}
-    adapter = partial(adapt, own, method.training_log.generator(*purpose, device=backbone.device))
+    trained = {name: tensor.to(backbone.device).requires_grad_() for name, tensor in start.items()}
+    adapter = partial(
+        adapt, trained, method.training_log.generator(*purpose, device=backbone.device)
+    )
 
     def loss(batch: Batch) -> Terms:
         features = backbone(batch.pixels, edit=adapter, tokens=batch.tokens)
-        logits = own["scale"] * cosines(features, own["head"])
+        logits = trained["scale"] * cosines(features, trained["head"])
         return {"cross-entropy": F.cross_entropy(logits, batch.labels)}
 
-    adapters, head = [own[name] for name in ADAPTERS], [own["head"], own["scale"]]
+    adapters, head = [trained[name] for name in ADAPTERS], [trained["head"], trained["scale"]]
     groups = [(adapters, config.lr), (head, config.head_lr)]
-    optimiser = Optimiser(groups, method.bank.precision, config.optimiser, clip=config.clip)
-    method.minimise(task, loss, optimiser, phase="adapters")
-    return {name: own[name].detach().cpu() for name in ADAPTERS}
+    method.minimise(task, loss, method.optimiser(groups), phase="adapters")
+    return {name: trained[name].detach().cpu() for name in ADAPTERS}
 
 
 def adapted(method: Method, images: Sequence[Image], adapters: State) -> Tensor:
@@ -160,15 +165,25 @@ def adapted(method: Method, images: Sequence[Image], adapters: State) -> Tensor:
 
 class RanPAC(RandomProjection):
     name, title, colour = "ranpac", "RanPAC", "#882255"
-    trains = True
-    Settings = Choice
-    recipes = {
-        "small": {"optimiser": "adam", "lr": 0.001, "head_lr": 0.01},
-        "tuned backbone=dinov2-small": {"head_lr": 0.03},
-        "tuned backbone=sup-21k": {"lr": 0.003},
-        "published": {"lr": 0.01, "head_lr": 0.01, "schedule": "cosine", "batch_size": 48}
-        | {"epochs": 20},
-    }
+
+    @dataclass
+    class Settings(RandomProjection.Settings, ChosenOptimiser, Loop):
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            if case.published:
+                self.optimiser, self.schedule, self.batch_size, self.epochs = (
+                    "sgd",
+                    "cosine",
+                    48,
+                    20,
+                )
+                self.lr = self.head_lr = 0.01
+            else:
+                self.lr, self.head_lr = 0.001, 0.01
+            if case.tuned and case.backbone == "dinov2-small":
+                self.head_lr = 0.03
+            if case.tuned and case.backbone == "sup-21k":
+                self.lr = 0.003
 
     def learn(self, task: Task) -> None:
         if task.index == 0:
@@ -179,5 +194,5 @@ class RanPAC(RandomProjection):
         return adapted(self, images, {name: self.kept[name] for name in ADAPTERS})
 
     @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        return load.train * (1 + passes_in_training(config) / config.tasks) + load.test
+    def passes_per_image(cls, config: Config) -> tuple[float, float]:
+        return 1 + STEP_PASSES * config.epochs / config.tasks, 1

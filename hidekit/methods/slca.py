@@ -6,6 +6,7 @@ continues from the original.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -14,13 +15,15 @@ from torch import Tensor
 from hidekit.core import progress
 from hidekit.core.errors import HidekitError
 from hidekit.core.hardware import generator, send
-from hidekit.core.settings import Positive
+from hidekit.core.settings import Positive, Readout
 from hidekit.data.stream import Task, class_tasks
 from hidekit.methods.base import pack, unpack
 from hidekit.methods.finetune import WholeNetwork
 from hidekit.methods.heads import Layers, Linear
 from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
-from hidekit.methods.optimiser import Choice, Optimiser
+from hidekit.methods.optimiser import Optimiser
+from hidekit.methods.presets import Situation
+from hidekit.methods.trainer import ChosenOptimiser, Loop
 
 _EPOCHS, _SAMPLES, _BATCH, _TEMPERATURE = 5, 256, 256, 0.1
 _PUBLISHED_LENGTH = 1.75  # Of one task's rows: 10 by 768 entries with a deviation of 0.02.
@@ -28,15 +31,17 @@ _PUBLISHED_LENGTH = 1.75  # Of one task's rows: 10 by 768 entries with a deviati
 
 class SLCA(WholeNetwork):
     name, title, colour = "slca", "SLCA", "#44AA99"
-    Settings = Choice
 
-    class ReadoutSettings:
-        align_lr: Positive = 0.01
+    @dataclass
+    class Settings(ChosenOptimiser, Loop):
+        align_lr: Readout[Positive] = 0.01
 
-    recipes = {
-        "small": {"lr": 1e-6},
-        "published": {"lr": 1e-4, "head_lr": 0.01, "schedule": "step"},
-    }
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            if case.published:
+                self.optimiser, self.schedule, self.lr, self.head_lr = "sgd", "step", 1e-4, 0.01
+            else:
+                self.lr = 1e-6
 
     def learn(self, task: Task) -> None:
         self.descend(task, task.classes.start)

@@ -5,29 +5,31 @@ image receives the prefix whose key is nearest to its query. In S-Prompt only th
 then compete; in S-Prompt++ all of them do. That is the naive architecture, without statistics.
 """
 
+from dataclasses import dataclass
+
 from hidekit.core.errors import HidekitError
-from hidekit.data.stream import Task
-from hidekit.methods.base import Config, Load
-from hidekit.methods.hide.method import ROUTERS, TITLES, Naive
-from hidekit.methods.trainer import RELEASED
+from hidekit.methods.base import Config
+from hidekit.methods.hide.prompts import ROUTERS, TaskPrompts, with_module
+from hidekit.methods.presets import Situation
 
 
-class SPromptPlus(Naive):
+class SPromptPlus(TaskPrompts):
     name, title, colour = "sprompt++", "S-Prompt++", "#E69F00"
-    capabilities = ("task prompts",)
-    without_settings = (
-        *("statistics", "tii_head", "shrinkage", "align_steps", "align_samples", "align_lr"),
-    )
-    recipes = {
-        "small module=prefix": {"lr": 0.1},
-        "tuned backbone=dinov2-small module=prefix": {"lr": 0.3},
-        "published": {"prompt_length": 20},
-        "recipe=released": RELEASED,
-        "recipe=released data=five-datasets": {"prompt_length": 40},
-    }
 
-    def remember(self, task: Task) -> None:
-        """Nothing but what was trained."""
+    @dataclass
+    class Settings(TaskPrompts.Settings):
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            self.switch_parts_off(case)
+            if case.published:
+                self.prompt_length = 20
+            elif self.module == "prefix":
+                self.lr = 0.3 if case.tuned and case.backbone == "dinov2-small" else 0.1
+            if case.released:
+                self.set_released_baseline(case)
+                self.schedule, self.accumulate, self.clip = "constant", 1, 1
+                if case.data == "five-datasets":
+                    self.prompt_length = 40
 
     @classmethod
     def check_settings(cls, config: Config) -> None:
@@ -39,16 +41,18 @@ class SPromptPlus(Naive):
             )
 
     @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        return super().cost_in_passes(config, load) - load.train
-
-    @classmethod
     def variant_title(cls, config: Config) -> str:
         name = SPrompt.title if config.head == "per-task" else SPromptPlus.title
-        name += ROUTERS[config.router] * (config.scenario != "task")
-        return name + f" ({TITLES[config.module]})" * (config.module != "prefix")
+        if config.scenario != "task":
+            name += ROUTERS[config.router]
+        return with_module(name, config)
 
 
 class SPrompt(SPromptPlus):
     name, title, colour = "sprompt", "S-Prompt", "#DDCC77"
-    recipes = {"": {"head": "per-task"}}
+
+    @dataclass
+    class Settings(SPromptPlus.Settings):
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            self.head = "per-task"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
@@ -9,18 +10,19 @@ from torch import Tensor
 
 from hidekit.core import progress
 from hidekit.core.hardware import send
-from hidekit.core.settings import Count, Positive, Settings, Share, Weight
+from hidekit.core.settings import Count, Positive, Rows, Settings, Share, Weight
 from hidekit.data import pixels as views
 from hidekit.data.images import resize
 from hidekit.data.stream import Task
 from hidekit.methods.optimiser import Log, Optimiser, Terms
-from hidekit.methods.presets import Recipes, Values
+from hidekit.methods.presets import Defaults, Situation
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
 
 
-class Loop:
+@dataclass
+class Loop(Defaults):
     """The settings of every method that trains."""
 
     epochs: Count = 20
@@ -37,31 +39,68 @@ class Loop:
     brightness: Weight = 0.0
     keep_patches: Share = 1.0
 
+    def set_defaults(self, case: Situation) -> None:
+        self.flip = not case.characters  # A mirrored digit is no digit.
+        if case.published:  # Appendix C of the HiDe-Prompt paper.
+            if case.data in ("imagenet-r", "cub200"):
+                self.epochs, self.decay_at = 50, 0.8
+            if case.data == "five-datasets":
+                self.epochs, self.flip = 40 if case.supervised else 20, True
+            if case.released and case.data == "cifar100":
+                self.crop_area, self.brightness = 0.08, 63 / 255
+            elif case.released:
+                self.crop_area = 0.05
+            return
 
-RECIPES: Recipes = {
-    "small": {"epochs": 2, "batch_size": 10, "lr": 0.03, "head_lr": 0.001, "schedule": "cosine"}
-    | {"crop": 0.75},
-    # A pass of a ViT-B costs seven of DINOv2-S's, and an image seen once needs no augmentation.
-    "small scale=laptop|overnight backbone=sup-21k|facebook/dinov2-base": {"epochs": 1}
-    | {"crop": 1, "flip": False},
-    "small scale=demo": {"epochs": 4, "head_lr": 0.01},  # With less, a head lags TAP on task 1.
-    "small supervised": {"head_lr": 0.01},  # Its features are a tenth as long.
-    "small scratch": {"lr": 0.001, "batch_size": 32, "crop": 1, "flip": False},
-    "characters": {"flip": False},  # A mirrored digit is no digit.
-    # Appendix C of the HiDe-Prompt paper.
-    "published data=imagenet-r|cub200": {"epochs": 50, "decay_at": 0.8},
-    "published data=five-datasets": {"flip": True},
-    "published data=five-datasets supervised": {"epochs": 40},
-    "recipe=released": {"crop_area": 0.05},
-    "recipe=released data=cifar100": {"crop_area": 0.08, "brightness": 63 / 255},
-}
-_RELEASED_RATES = {"imagenet-r": 0.005 * 24 / 256, "five-datasets": 0.03 * 16 / 256}
-RELEASED: Values = {  # Of thu-ml/HiDe-Prompt's baselines: a rate times one GPU's batch / 256.
-    "epochs": lambda s: 50 if s["data"] == "imagenet-r" else 5,
-    "batch_size": lambda s: 8 * (16 if s["data"] == "five-datasets" else 24),
-    **dict.fromkeys(("lr", "head_lr"), lambda s: _RELEASED_RATES.get(s["data"], 0.03 * 24 / 256)),
-    **{"schedule": "constant", "accumulate": 1, "clip": 1},
-}
+        self.epochs, self.batch_size, self.schedule, self.crop = 2, 10, "cosine", 0.75
+        self.lr, self.head_lr = 0.03, 0.001
+        if case.scale == "demo":  # With less, a head lags TAP on the first task.
+            self.epochs, self.head_lr = 4, 0.01
+        elif case.backbone in ("sup-21k", "facebook/dinov2-base"):
+            # A ViT-B's pass costs seven of DINOv2-S's. An image seen once needs no augmentation.
+            self.epochs, self.crop, self.flip = 1, 1, False
+        if case.supervised:
+            self.head_lr = 0.01  # Its features are a tenth as long.
+        if case.scratch:
+            self.lr, self.batch_size, self.crop, self.flip = 0.001, 32, 1, False
+
+    def set_released_baseline(self, case: Situation) -> None:
+        """As thu-ml/HiDe-Prompt trains its baselines: on 8 GPUs, at a rate for each 256 images."""
+        per_gpu = 16 if case.data == "five-datasets" else 24
+        self.epochs = 50 if case.data == "imagenet-r" else 5
+        self.batch_size = 8 * per_gpu
+        self.lr = self.head_lr = (0.005 if case.data == "imagenet-r" else 0.03) * per_gpu / 256
+
+    def steps_per_task(self, case: Situation) -> int:
+        """The optimiser's steps in an average task, with the epochs and batch size so far."""
+        return self.epochs * math.ceil(case.images_per_task / self.batch_size)
+
+
+@dataclass
+class ChosenOptimiser:
+    """The settings of a method that can train with SGD as well as with Adam."""
+
+    optimiser: Literal["sgd", "adam"] = "adam"
+    weight_decay: Weight | None = None
+
+
+@dataclass
+class Prompt:
+    """The settings of a method that learns prompts."""
+
+    prompt_length: Rows = 5
+    prompt_scale: Positive = 1.0
+
+
+@dataclass
+class Prefix(Prompt):
+    """The settings of a method whose prompts join the keys and values of attention."""
+
+    prompt_blocks: Count = 5
+    prefix: Literal["output", "input"] = "output"
+
+
+STEP_PASSES = 2.2  # What a training step costs, in forward passes of each image.
 _COMPILE_FROM = 1_000_000  # Training images in a run, counted once in each epoch.
 
 
@@ -112,7 +151,7 @@ def train(
     log: Log,
     phase: str = "training",
     schedule: Callable[[Settings, int, int], float] = rate,
-    passes: float = 2.2,
+    passes: float = STEP_PASSES,
 ) -> None:
     """Minimise `loss` over the task's augmented images, which stay on the device as uint8.
 
@@ -166,11 +205,6 @@ def is_plain(config: Settings) -> bool:
 def _scaled(loss: Any, share: float) -> Terms:
     terms = loss if isinstance(loss, dict) else {"loss": loss}
     return {name: term.reshape(()) * share for name, term in terms.items()}
-
-
-def passes_in_training(config: Settings, each_step: float = 2.2) -> float:
-    """For each image. Backward costs about one more pass, or two with the weights' gradients."""
-    return each_step * config.keep_patches * config.epochs
 
 
 def worth_compiling(config: Settings, device: torch.device, images: int) -> bool:

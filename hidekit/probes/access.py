@@ -13,10 +13,12 @@ from hidekit.backbone.bank import Live
 from hidekit.backbone.vit import Trace, tracing
 from hidekit.core import progress
 from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import float32_by_default
 from hidekit.data.images import Image
 from hidekit.data.stream import Split
 from hidekit.methods import methods_with
 from hidekit.methods.base import Method
+from hidekit.methods.hide.prompts import TaskPrompts
 from hidekit.runs.run import Run
 
 Probe = TypeVar("Probe", bound=Callable[..., Any])
@@ -35,6 +37,7 @@ def probe(function: Probe) -> Probe:
         return f"{function.__name__}({', '.join(changed)})"
 
     @wraps(function)
+    @float32_by_default()
     def answer(run: Any, *given: Any, **named: Any) -> Any:
         if not isinstance(run, Run) or (kept := run._stored_probe(key(*given, **named))) is None:
             return function(run, *given, **named)
@@ -45,14 +48,13 @@ def probe(function: Probe) -> Probe:
     return cast(Probe, answer)
 
 
-def view(run: Run, capability: str = "") -> tuple[Any, Split]:
-    """The model and the test images of a run whose method has the `capability`."""
+def view(run: Run, kind: type | tuple[type, ...] = Method) -> tuple[Any, Split]:
+    """The model and the test images of a run whose method is of this class."""
     if not isinstance(run, Run):
         raise HidekitError(f"This needs a run, not {type(run).__name__}.")
-    if capability and capability not in run.config.method_class.capabilities:
+    if not issubclass(run.config.method_class, kind):
         raise HidekitError(
-            f"This needs a run of {' or '.join(methods_with(capability))}, "
-            f"since {run.config.method} has no {capability}."
+            f"This needs a run of {' or '.join(methods_with(kind))}, not of {run.config.method}."
         )
     return run._model, run._stream.test
 
@@ -62,9 +64,9 @@ def features_by_task(run: Run) -> list[tuple[Tensor, Tensor, Tensor]]:
     """Each task's frozen test features, those under its own prompt or the model, and the labels."""
     model, test = view(run)
     plain = model._bank.uninstructed(test.images)
-    own = model.features_in_tasks(test.images, test.tasks).cpu()
+    instructed = model.features_in_tasks(test.images, test.tasks).cpu()
     masks = (test.tasks == task for task in range(len(model.task_sizes)))
-    return [(plain[mask], own[mask], test.labels[mask]) for mask in masks]
+    return [(plain[mask], instructed[mask], test.labels[mask]) for mask in masks]
 
 
 def index_of(what: str, number: int, count: int, first: int = 1) -> int:
@@ -83,21 +85,19 @@ def check_class_token(model: Method) -> None:
 
 def live(model: Method) -> Method:
     """The same model, which runs the backbone whatever the bank holds."""
-    copy = type(model)(model.config, Live(model._bank, model._bank.backbone), model.kept)
-    copy.task_sizes = model.task_sizes
-    return copy
+    bank = Live(model._bank, model._bank.backbone)
+    return type(model)(model.config, bank, model.kept, model.task_sizes)
 
 
 @torch.no_grad()
 def trace(model: Method, images: Sequence[Image], task: int | None) -> Trace:
     """The activations of `images` in a `live` model as if of `task`, or in the frozen backbone."""
-    pixels: Any = model._bank.pixels(images)
     with progress.setting(tracing, Trace()) as result:
         if task is None:
-            model._bank.uninstructed(pixels)
+            model._bank.uninstructed(images)
         else:
-            model.features_in_tasks(pixels, torch.full([len(images)], task))
-    if task is not None and "task prompts" in model.capabilities and model.config.module == "input":
+            model.features_in_tasks(images, torch.full([len(images)], task))
+    if task is not None and isinstance(model, TaskPrompts) and model.config.module == "input":
         length = model.config.prompt_length  # Laid out as a prefix is: first, and with no query.
         result.attention = {
             b: w[:, :, :-length].roll(length, 3) for b, w in result.attention.items()
@@ -129,5 +129,5 @@ def traces(
             images = test.select(test.tasks == task).images
             count = min(per_task, len(images))
             chosen = [images[row * len(images) // count] for row in range(count)]
-            results.append([collect(chosen, task if own else None) for own in prompted])
+            results.append([collect(chosen, task if wanted else None) for wanted in prompted])
     return results

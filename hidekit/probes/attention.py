@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from hidekit.core.errors import HidekitError
+from hidekit.methods.hide.prompts import TaskPrompts
 from hidekit.probes.access import probe, traces, view
 from hidekit.probes.arrays import as_array
 from hidekit.runs.run import Run
@@ -50,7 +51,7 @@ def prompt_attention(run: Run, images_per_task: int = 20) -> pd.DataFrame:
 
     `uniform` is the mass that the prefix would get if attention were spread evenly.
     """
-    model, _ = view(run, "task prompts")
+    model, _ = view(run, TaskPrompts)
     if (module := run.config.module) not in ("prefix", "input"):
         raise HidekitError(
             f"module={module} adds no tokens to attend to; see what it changes with cka_by_block."

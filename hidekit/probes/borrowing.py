@@ -14,8 +14,8 @@ from hidekit.core import progress
 from hidekit.core.errors import HidekitError
 from hidekit.data.images import Image
 from hidekit.data.stream import Split
-from hidekit.methods.base import Load, Prediction, learn_task
-from hidekit.methods.hide.method import HiDe
+from hidekit.methods.base import Prediction, learn_task
+from hidekit.methods.hide.prompts import TaskPrompts
 from hidekit.probes.access import probe, view
 from hidekit.probes.audit import ORDERS, batches, in_batches
 from hidekit.runs.comparing import compare
@@ -62,7 +62,7 @@ def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
     """
     if batch_size < 2:
         raise HidekitError(f"An image needs neighbours: batch_size={batch_size} must be above 1.")
-    honest, test = view(run, "task prompts")
+    honest, test = view(run, TaskPrompts)
     if (run.config.module, run.config.scenario) != ("prefix", "class"):
         raise HidekitError(
             "These faults are those of class-incremental code with prefixes; "
@@ -70,17 +70,13 @@ def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
         )
     stream, bank, kept = run._stream, _MixedUp(honest.bank, batch_size), dict[str, Tensor]()
 
-    def with_mix_up(tasks: int) -> HiDe:
-        model = type(honest)(run.config, bank, kept)
-        model.task_sizes = stream.task_sizes[:tasks]
-        return model
+    def with_mix_up(tasks: int) -> TaskPrompts:
+        return type(honest)(run.config, bank, kept, stream.task_sizes[:tasks])
 
     rows, records = [], []
-    seconds = Shelf(run.folder.parent).seconds(run.config, features=True, again=True)
+    seconds = Shelf(run.folder.parent).seconds(run.config, again=True)
     progress.say(f"Training again with the mix-up: {in_words(seconds)} here, and then testing.")
-    with progress.job(
-        honest.cost_in_passes(run.config, Load(len(stream.train), 0, 0, 0)) + 10 * len(test)
-    ):
+    with progress.job(honest.passes_per_image(run.config)[0] * len(stream.train) + 10 * len(test)):
         for index in range(len(stream.task_sizes)):
             kept = learn_task(with_mix_up(index + 1), stream.task(index))
         for model, (voting, order) in product(
@@ -99,7 +95,7 @@ def leakage(run: Run, batch_size: int = 24) -> pd.DataFrame:
 
 
 @torch.no_grad()
-def _predict(model: HiDe, test: Split, plan: list[np.ndarray], voting: bool) -> Prediction:
+def _predict(model: TaskPrompts, test: Split, plan: list[np.ndarray], voting: bool) -> Prediction:
     bank, tasks = model.bank, model.route(test.images, test.tasks).clone()
     for rows in plan if voting else []:
         tasks[rows] = vote(tasks[rows])

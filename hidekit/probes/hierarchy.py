@@ -13,7 +13,7 @@ from torch import Tensor
 from hidekit.core.errors import HidekitError, check_choice
 from hidekit.data.images import Image
 from hidekit.data.stream import class_tasks
-from hidekit.methods.hide.method import HiDe
+from hidekit.methods.hide.prompts import TaskPrompts
 from hidekit.probes.access import probe, view
 from hidekit.probes.arrays import as_array, check_same_length
 from hidekit.runs.metrics import CAUSES
@@ -84,7 +84,7 @@ def _check(
             raise HidekitError(f"{name} must be whole numbers from 0 to {count - 1}.")
 
 
-def task_logits(model: HiDe, images: Sequence[Image], true_tasks: Tensor) -> Tensor:
+def task_logits(model: TaskPrompts, images: Sequence[Image], true_tasks: Tensor) -> Tensor:
     """The router's scores. One that is told the task is certain of it."""
     if model.config.router == "true":
         return F.one_hot(true_tasks, len(model.prompts)).float().log()
@@ -95,7 +95,7 @@ def task_logits(model: HiDe, images: Sequence[Image], true_tasks: Tensor) -> Ten
 @torch.no_grad()
 def decomposition(run: Run) -> pd.Series:
     """`decompose` on a run's test images after its last task."""
-    model, test = view(run, "task prompts")
+    model, test = view(run, TaskPrompts)
     routing = task_logits(model, test.images, test.tasks)
     own = model.score(model.features_in_tasks(test.images, test.tasks))
     routed = model.prediction(test.images, test.tasks).logits

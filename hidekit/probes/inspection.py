@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from hidekit.methods.base import Prediction
+from hidekit.methods.hide.prompts import TaskPrompts
 from hidekit.probes.access import check_class_token, index_of, live, trace, view
 from hidekit.probes.attention import class_token_map
 from hidekit.probes.hierarchy import task_logits
@@ -56,7 +57,7 @@ def predictions(run: Run, details: bool = False) -> pd.DataFrame:
 @torch.no_grad()
 def inspect_image(run: Run, image: int, *, block: int | None = None, top: int = 3) -> Inspection:
     """Test image number `image`, with attention maps from `block` (by default the last)."""
-    model, test = view(run, "task prompts")
+    model, test = view(run, TaskPrompts)
     check_class_token(model)
     row, count = index_of("image", image, len(test), first=0), len(model.prompts)
     images, every = [test.images[row]], torch.arange(count)

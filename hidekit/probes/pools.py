@@ -4,14 +4,17 @@ import pandas as pd
 from torch import Tensor
 
 from hidekit.core.errors import check_frame
+from hidekit.methods.coda import Coda
+from hidekit.methods.dualprompt import DualPrompt
+from hidekit.methods.l2p import L2P
 from hidekit.probes.access import probe, view
 from hidekit.runs.metrics import share_on_earlier
 from hidekit.runs.run import Run
 
 
-def _by_task(run: Run, capability: str) -> list[Tensor]:
+def _by_task(run: Run, kind: type | tuple[type, ...]) -> list[Tensor]:
     """Each task's images' weights on the pool's members, after the last task."""
-    model, test = view(run, capability)
+    model, test = view(run, kind)
     weights = model.selection(test.images)
     return [weights[test.tasks == task] for task in range(run.config.tasks)]
 
@@ -24,7 +27,7 @@ def prompt_selection(run: Run) -> pd.DataFrame:
     """
     rows = [
         (task, prompt, share)
-        for task, chosen in enumerate(_by_task(run, "selection"), 1)
+        for task, chosen in enumerate(_by_task(run, (L2P, DualPrompt)), 1)
         for prompt, share in enumerate(chosen.mean(0).tolist(), 1)
     ]
     return pd.DataFrame(rows, columns=["task", "prompt", "share"])
@@ -37,7 +40,7 @@ def component_attention(run: Run) -> pd.DataFrame:
     It is the sum of |cos(q ⊙ A, K)| over those components in one `block`, averaged over images.
     """
     rows = []
-    for task, cosines in enumerate(_by_task(run, "components"), 1):
+    for task, cosines in enumerate(_by_task(run, Coda), 1):
         weights = cosines.abs().mean(0).unflatten(0, (run.config.tasks, -1)).sum(1)
         for block, sources in enumerate(weights.T.tolist(), 1):
             rows += [(task, block, source, w) for source, w in enumerate(sources, 1)]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -17,13 +16,14 @@ from hidekit.core import progress
 from hidekit.core.errors import HidekitError
 from hidekit.core.hardware import DTYPES, choose_device, choose_precision
 from hidekit.methods import METHODS
-from hidekit.methods.base import Load
+from hidekit.methods.trainer import STEP_PASSES
 from hidekit.runs.config import configure
 from hidekit.runs.run import Run, start
 from hidekit.runs.shelf import in_words
 
 _TINY: Any = {"patch_size": 4, "embed_dim": 32, "depth": 7, "num_heads": 2}
-_JOB = {"tasks": 2, "classes_per_task": 2, "train_per_class": 20, "image_size": 8, "epochs": 2}
+_JOB: Any = {"tasks": 2, "classes_per_task": 2, "train_per_class": 20, "image_size": 8}
+_JOB |= {"epochs": 2, "projection": 100, "align_steps": 20}
 _TOLERANCE = {"fp32": 0.01, "fp16": 0.03, "bf16": 0.1}  # Of the features' length.
 
 
@@ -35,16 +35,15 @@ def check(device: str = "auto", precision: str = "auto") -> Iterator[str]:
     yield f"Each method on {where.type} in {precision}, beside the same model on the CPU in fp32:"
     with TemporaryDirectory() as name, progress.listening(lambda *_: None):
         folder = _write_backbone(Path(name))
-        for method, kind in METHODS.items():
-            small = {"projection": 100, "align_steps": 20}.items()
-            own: Any = _JOB | {k: v for k, v in small if k in kind.declared_settings()}
+        for method in METHODS:
+            settings = _JOB | {"method": method, "device": device, "precision": precision}
             try:
-                own |= {"device": device, "precision": precision}
-                run = start(configure("demo", method=method, backbone=folder, **own), folder)
+                run = start(configure("demo", backbone=folder, **settings), folder)
                 good, outcome = _beside_cpu(run, folder)
             except Exception as error:  # To report, whatever it is.
                 good, outcome = False, f"{type(error).__name__}: {error}"
-            failed += [] if good else [method]
+            if not good:
+                failed.append(method)
             yield f"  {method:<14}{'ok' if good else 'FAILED':<8}{outcome}"
     yield from _speed(where, precision)
     if failed:
@@ -70,12 +69,14 @@ def _beside_cpu(run: Run, folder: Path) -> tuple[bool, str]:
     # The median, since an image that is routed by a hair may get another prompt.
     gap = float(((here - there).norm(dim=1) / there.norm(dim=1)).median())
     alone = float((run.features(images[:1]) - here[0]).abs().max())
-    trained = start(replace(run.config, device="cpu", precision="fp32"), folder)
+    trained = start(run.config.replace(device="cpu", precision="fp32"), folder)
     good = gap < _TOLERANCE[run.record["precision"]] and alone < 1e-3
     outcome = (
         f"FAA {run.faa:.0f} (trained on the CPU: {trained.faa:.0f}), features differ by {gap:.1%}"
     )
-    return good and run.faa > trained.faa - 20, outcome + ", and by their batch" * (alone >= 1e-3)
+    if alone >= 1e-3:
+        outcome += ", and by their batch"
+    return good and run.faa > trained.faa - 20, outcome
 
 
 def _speed(device: torch.device, precision: str) -> Iterator[str]:
@@ -103,11 +104,12 @@ def _speed(device: torch.device, precision: str) -> Iterator[str]:
         torch.autograd.grad(loss, prefix)[0].sum().item()  # Reading a value waits for the device.
         seconds.append(perf_counter() - started)
     each, held = min(seconds) / batch, sum(v for k, v in saved.items() if k not in skip) / batch
-    passes = paper.method_class.cost_in_passes(paper, Load(50_000, 10_000, 55_000, 60_000))
+    per_train, per_test = paper.method_class.passes_per_image(paper)
+    passes = 50_000 * per_train + 10_000 * per_test
     yield f"ViT-B/16 trains a prompt on {1 / each:.1f} images a second, in batches of {batch}."
     yield (
         f"A paper run of {paper.method_class.title} on CIFAR-100 would take "
-        f"{in_words(passes * each / 2.2)}, and about "
+        f"{in_words(passes * each / STEP_PASSES)}, and about "
         f"{(weights + held * paper.batch_size) / 1e9:.0f} GB on the device; "
         "accumulate=2 halves the memory."
     )

@@ -1,124 +1,145 @@
-"""From a scale and some changes to all of a run's settings."""
+"""From what the user gave to all of a run's settings."""
 
 import os
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, make_dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hidekit.backbone.weights import ALIASES, UNTRAINED
 from hidekit.core.errors import HidekitError, check_choice, listing
 from hidekit.core.files import digest
-from hidekit.core.settings import Data, Input, Setting, Settings, convert, declared
+from hidekit.core.settings import Common, Data, Input, Setting, Settings, convert, declared
 from hidekit.data import arrays
-from hidekit.methods import METHODS, method_class, method_name, naming
-from hidekit.methods.base import Method
-from hidekit.methods.presets import INPUTS, SCALES, Values, holds, of_stream
+from hidekit.methods import METHODS, method_class, method_name
+from hidekit.methods.base import Method, without
+from hidekit.methods.presets import SCALES, Situation, Values, common_settings
+from hidekit.runs import naming
 
-# A setting that a method does not read has the default of the first method that does.
-_OF_METHODS: dict[str, Setting] = {}
-for _method in METHODS.values():
-    _OF_METHODS |= {k: v for k, v in _method.declared_settings().items() if k not in _OF_METHODS}
-_ALL = declared(Settings) | _OF_METHODS
-KEYS = tuple(_ALL)
+COMMON = declared(Common)
+# Where several methods have a setting, this is the first one's.
+_OF_METHODS: dict[str, Setting] = {
+    name: setting
+    for method in reversed(METHODS.values())
+    for name, setting in method.declared_settings().items()
+}
+KEYS = (*COMMON, *sorted(_OF_METHODS))
 PATHS = "backbone", "data", "train_list", "test_list", "continues"
 # Any other name gives way to a file or folder of that name.
 _NEVER_PATHS = ("digits", "cifar100", "dinov2-small", "sup-21k", "sup-21k-1k", *UNTRAINED)
 
-_fields = [(key, *setting) for key, setting in _OF_METHODS.items()]
-if TYPE_CHECKING:
-    _Every = Settings
-else:
-    _Every = make_dataclass("_Every", _fields, bases=(Settings,), frozen=True, kw_only=True)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_Every):
+class Config(Settings):
     """A run's settings, each described in docs/settings.md. `configure` makes and checks one."""
 
-    def __post_init__(self) -> None:
-        if isinstance(self.class_order, list):  # As a record has it.
-            object.__setattr__(self, "class_order", tuple(self.class_order))
+    given: Values = field(default_factory=dict, compare=False, repr=False)
+
+    @classmethod
+    def from_values(cls, values: Values, given: Values) -> "Config":
+        common = {key: value for key, value in values.items() if key in COMMON}
+        if common.get("class_order"):  # JSON has no tuples.
+            common["class_order"] = tuple(common["class_order"])
+        return cls(**common, of_method=without(values, *COMMON), given=given)
+
+    def __getattr__(self, name: str) -> Any:
+        """A setting that only other methods read has its plain default."""
+        if name in _OF_METHODS:
+            return self.of_method.get(name, _OF_METHODS[name].default)
+        return super().__getattr__(name)
 
     @property
     def method_class(self) -> type[Method]:
         return method_class(self.method)
 
+    @property
+    def users_settings(self) -> Values:
+        """Those that a user's class declares, and hidekit does not know."""
+        return without(self.of_method, *KEYS)
+
+    def as_record(self) -> Values:
+        return {"config": self.as_dict(), "given": self.given}
+
     def training_key(self) -> str:
         """Equal where two configurations ask for the same training, without reading any file."""
         names = "seed", "continues", *declared(Data), *declared(Input)
         inputs = {key: getattr(self, key) for key in names}
-        return digest(inputs, self.scenario == "domain", naming.training(self.method_class, self))
+        return digest(inputs, self.scenario == "domain", naming.training(self))
 
     def key(self) -> str:
         """Equal where two configurations ask for the same run, on whatever hardware."""
-        return digest(self.training_key(), self.method, naming.readout(self.method_class, self))
+        return digest(self.training_key(), self.method, naming.readout(self))
 
     def changes(self, *, unread: bool = True) -> Values:
-        """The arguments of `configure` that give this configuration, or all of it that is read."""
-        given: Values = {"scale": self.scale}
-        mine, method = asdict(self) | self.own, self.method_class
-        # Those on which recipes depend come first, so that no value of a recipe's is named.
-        conditions = " ".join(key for recipes in method.all_recipes() for key in recipes)
-        first = "method", "data", "backbone", "recipe", "scenario"
-        preset = _resolve(given)
-        for key in dict.fromkeys([*first, *re.findall(r"(\w+)!?=", conditions), *KEYS, *self.own]):
-            if mine[key] != preset[key] and (unread or not _unread(method, key)):
-                given[key] = mine[key]
-                preset = _resolve(given)
-        return given
+        """The arguments of `configure` that give this configuration.
+
+        They are what the user gave, with or without the `unread`, and whatever else differs from
+        today's defaults, as it may in a run that an earlier version made.
+        """
+        method, values = self.method_class, self.as_dict()
+        known = COMMON | _OF_METHODS | method.declared_settings()
+        given = {"scale": self.scale} | self.given
+        if self.method != Common.method:
+            given["method"] = self.method
+        given = {key: values.get(key, value) for key, value in given.items() if key in known}
+        if not unread:
+            given = {key: value for key, value in given.items() if not _is_unread(method, key)}
+        values = {k: v for k, v in values.items() if k in known and not _is_unread(method, k)}
+
+        wanted = resolve(given | values)
+        if resolve(given) == wanted:
+            return given
+        needed = given | values
+        for key in without(values, *given):
+            if resolve(without(needed, key)).as_dict() == wanted.as_dict():
+                del needed[key]
+        return needed
 
 
 def configure(scale: str | None = None, **settings: Any) -> Config:
-    """A scale's preset with `settings` changed. Values may be text, as on the command line."""
+    """A scale's defaults, overruled by `settings`. Values may be text, as on the command line."""
     scale = scale or os.environ.get("HIDEKIT_SCALE") or "demo"
     check_choice("scale", scale, SCALES)
-    values = _resolve(with_protocol(settings) | {"scale": scale})
-    own = {key: values.pop(key) for key in list(values) if key not in KEYS}
-    config = Config(**values, own=own)
+    config = resolve({"scale": scale} | with_protocol(settings))
     config.method_class.check_settings(config)
     return config
 
 
-def converted(settings: Values, method: type[Method]) -> Values:
-    """Each value as its setting's type. A mistyped name or value is refused."""
-    kinds = _ALL | method.declared_settings()
-    for key in settings:
-        check_choice("setting", key, kinds)
-    return {key: convert(key, value, kinds[key].kind) for key, value in settings.items()}
-
-
-def untuned_rates(method: str, backbone: str) -> tuple[float, float]:
-    """The `lr` and `head_lr` that a method's tries surround at `laptop` scale."""
-    values = _resolve({"scale": "laptop", "method": method, "backbone": backbone}, tuned=False)
-    return values["lr"], values["head_lr"]
-
-
-def _resolve(settings: Values, tuned: bool = True) -> Values:
-    given = SCALES[settings["scale"]] | settings
-    given["method"] = method_name(given.get("method", Settings.method))
+def resolve(settings: Values, use_tuning: bool = True) -> Config:
+    """Check what was given, find the situation, and let the method fill in the rest."""
+    name = method_name(settings.get("method", Common.method))
+    method, given = method_class(name), dict(settings)
+    if "method" in given:
+        given["method"] = name
     if arrays.is_in_memory(given.get("data")):
         given["data"] = arrays.save(given["data"])
-    method = method_class(given["method"])
     given = converted(given, method)
     if backbone := given.get("backbone"):
         given["backbone"] = {repo: alias for alias, repo in ALIASES.items()}.get(backbone, backbone)
     given |= {key: absolute(given[key]) for key in PATHS if given.get(key)}
 
-    kinds = _ALL | method.declared_settings()
-    values = {key: setting.default for key, setting in kinds.items()} | given
-    fixed = {key: given[key] for key in settings}
-    values |= of_stream(values["data"], values["scenario"]) | fixed
-    for recipes in (INPUTS, *method.all_recipes()):
-        for conditions, recipe in recipes.items():
-            if all(holds(c, values) and (tuned or c != "tuned") for c in conditions.split()):
-                for key, value in recipe.items():
-                    check_choice("setting", key, kinds)
-                    value = value(values) if callable(value) else value
-                    values[key] = fixed.get(key, convert(key, value, kinds[key].kind))
-    return values
+    chosen = {key: value for key, value in given.items() if key in COMMON}
+    common = common_settings(method.common_defaults | chosen | {"method": name})
+    values = common.as_dict() | method.resolve_settings(Situation(common, use_tuning), given)
+    # A user's method that extends none of hidekit's may read any setting that it is given.
+    values |= {key: value for key, value in given.items() if not _is_unread(method, key)}
+    return Config.from_values(values, given)
+
+
+def converted(settings: Values, method: type[Method]) -> Values:
+    """Each value as its setting's type. A mistyped name or value is refused."""
+    known = COMMON | _OF_METHODS | method.declared_settings()
+    for key in settings:
+        check_choice("setting", key, known)
+    return {key: convert(key, value, known[key]) for key, value in settings.items()}
+
+
+def untuned_rates(method: str, backbone: str) -> tuple[float, float]:
+    """The `lr` and `head_lr` that a method's tries surround at `laptop` scale."""
+    config = resolve({"scale": "laptop", "method": method, "backbone": backbone}, use_tuning=False)
+    return config.lr, config.head_lr
 
 
 def absolute(name: str | Path) -> str:
@@ -144,15 +165,15 @@ def warn_of_unread(keys: Iterable[str], methods: Iterable[str], depth: int = 3) 
     """Name each of the settings that none of `methods` reads, and the methods that do."""
     names = list(dict.fromkeys(methods))
     for key in keys:
-        if names and all(_unread(method_class(name), key) for name in names):
-            readers = [name for name, method in METHODS.items() if not _unread(method, key)]
+        if names and all(_is_unread(method_class(name), key) for name in names):
+            readers = [name for name, method in METHODS.items() if not _is_unread(method, key)]
             warnings.warn(
                 f"{key} has no effect on {listing(names)}; it is read by {listing(readers, 20)}.",
                 stacklevel=depth,
             )
 
 
-def _unread(method: type[Method], key: str) -> bool:
-    """A user's method that varies none of hidekit's may read any setting."""
-    others = _OF_METHODS.keys() - method.declared_settings().keys()
-    return naming.shipped_base(method) is not Method and key in others
+def _is_unread(method: type[Method], key: str) -> bool:
+    if method.shipped_base() is Method or key not in _OF_METHODS:
+        return False
+    return key not in method.declared_settings()

@@ -10,9 +10,10 @@ from hidekit.core.errors import HidekitError, listing
 from hidekit.core.files import digest
 from hidekit.core.settings import Data, Input, declared
 from hidekit.data.stream import Split, Stream
-from hidekit.methods import METHODS, naming
+from hidekit.methods import METHODS
+from hidekit.methods.finetune import Joint
 from hidekit.methods.trainer import Loop
-from hidekit.runs import store
+from hidekit.runs import naming, store
 from hidekit.runs.config import Config
 from hidekit.runs.records import Record, config_of
 
@@ -30,10 +31,8 @@ def has_backbone(record: Record, bank: Bank) -> bool:
 
 def settings_after(folder: Path, config: Config, precision: str) -> dict[str, Any]:
     """A run's own settings, for one more task from all of a new folder's images."""
-    settings: dict[str, Any] = (
-        asdict(config) | asdict(Data()) | {"tasks": 1, "precision": precision}
-    )
-    return settings.pop("own") | settings | {"continues": folder}
+    changes = {"tasks": 1, "precision": precision, "continues": folder}
+    return config.as_dict() | asdict(Data()) | changes
 
 
 class Earlier:
@@ -44,15 +43,19 @@ class Earlier:
         if not all((self.folder / name).is_file() for name in (store.RECORD, store.MODEL)):
             raise HidekitError(f"{self.folder} is not a finished run's folder.")
         self._record = record = store.read_record(self.folder / store.RECORD)
-        own, method, self.tasks = config_of(record), config.method_class, len(record["task_sizes"])
-        if "all at once" in method.capabilities or "domain" in (own.scenario, config.scenario):
-            kind = "A domain-incremental run" if own.scenario == "domain" else method.title
+        self.tasks = len(record["task_sizes"])
+        earlier, method = config_of(record), config.method_class
+        if issubclass(method, Joint) or "domain" in (earlier.scenario, config.scenario):
+            kind = "A domain-incremental run" if earlier.scenario == "domain" else method.title
             raise HidekitError(f"{kind} cannot take new classes.")
         # The model's shape and meaning stay. Its backbone is compared by content.
-        fixed = {*method.declared_settings("Settings"), *declared(Input), *method.settled}
-        fixed = fixed - {*declared(Loop), *method._unsettled, "backbone"} | {"method", "scenario"}
-        changed = sorted(k for k in fixed if getattr(own, k, None) != getattr(config, k))
-        if changed := changed + ["backbone"] * (not has_backbone(record, bank)):
+        fixed = {key for key, setting in method.declared_settings().items() if not setting.readout}
+        fixed |= {*declared(Input), *method.shapes_model, "method", "scenario"}
+        fixed -= {*declared(Loop), "trained_tasks", "backbone"}
+        changed = sorted(k for k in fixed if getattr(earlier, k, None) != getattr(config, k))
+        if not has_backbone(record, bank):
+            changed.append("backbone")
+        if changed:
             raise HidekitError(f"The saved model needs its own {listing(changed)}.")
         with (self.folder / store.MODEL).open("rb") as file:
             model = hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,9 +2,9 @@
 
 import platform
 import re
+import secrets
 import shutil
 from contextlib import suppress
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -13,19 +13,22 @@ import torch
 
 from hidekit.backbone.bank import Bank
 from hidekit.core import progress
-from hidekit.core.errors import HidekitError
+from hidekit.core.errors import HidekitError, listing
 from hidekit.core.files import digest, locked
+from hidekit.core.hardware import float32_by_default
 from hidekit.core.tensors import State
 from hidekit.data import files, sources
 from hidekit.data.division import Reader, load_stream
 from hidekit.data.stream import Stream
-from hidekit.methods import fingerprint, naming
-from hidekit.methods.base import Load, Method, learn_task
-from hidekit.runs import store
-from hidekit.runs.config import Config
+from hidekit.methods import METHODS, fingerprint, method_name
+from hidekit.methods.base import Method, learn_task
+from hidekit.methods.finetune import Joint
+from hidekit.methods.hide.wtp import LEARNED, WithinTask
+from hidekit.runs import naming, store
+from hidekit.runs.config import Config, configure
 from hidekit.runs.continuing import Earlier
 from hidekit.runs.records import Record
-from hidekit.runs.scoring import results, score
+from hidekit.runs.scoring import results, score, with_metrics
 
 BANK, LOCKS = ".bank", ".locks"
 
@@ -33,7 +36,9 @@ BANK, LOCKS = ".bank", ".locks"
 class Job:
     """A configuration with its data and weights at hand, and so with a name."""
 
-    def __init__(self, config: Config, out: Path, read: Reader = sources.read) -> None:
+    def __init__(
+        self, config: Config, out: Path, read: Reader = sources.read, resume: Path | None = None
+    ) -> None:
         self.config, self.out, self.method = config, out, config.method_class
         self.stream: Stream = load_stream(config, read)
         self.bank = Bank(config, out / BANK)
@@ -42,11 +47,23 @@ class Job:
             self.stream = self.earlier.before(self.stream)
         stream, before = self.stream, self.earlier.digest if self.earlier else ""
         training = naming.of_training(config, self.bank.identity, stream.train.digest + before)
-        readout = naming.readout(self.method, config)
-        rest = digest(training, stream.test.digest, stream.classes + stream.domains, readout)
+        if fingerprint.changed_part(self.method):  # No other run may take up its prompts.
+            training = digest(training, fingerprint.EDITED)
+        names = stream.classes + stream.domains
+        rest = digest(training, stream.test.digest, names, naming.readout(config))
         self.training, self._read = training[:10], read
-        self.folder = out / f"{config.method}-{self.training}-{rest[:8]}"
+        self.folder = self._choose_folder(f"{config.method}-{self.training}-{rest[:8]}", resume)
         self.tasks = range(self.earlier.tasks if self.earlier else 0, len(stream.task_sizes))
+
+    def _choose_folder(self, name: str, resume: Path | None) -> Path:
+        """Code that may have changed unseen gets a new folder each time."""
+        if resume:
+            if not (resume.is_dir() and resume.name.startswith(name)):
+                raise HidekitError(f"{resume} is not the folder of a run with these settings.")
+            return resume
+        if fingerprint.is_reusable(self.method):
+            return self.out / name
+        return self.out / f"{name}-{secrets.token_hex(4)}"
 
     @property
     def finished(self) -> bool:
@@ -55,22 +72,19 @@ class Job:
     def reusable(self) -> tuple[State, list[Record]]:
         """The most that any run with this one's training has trained, and its stages."""
         found: list[tuple[State, list[Record]]] = [({}, [])]
-        for file in self.out.glob(f"*-{self.training}-*/{store.MODEL}"):
-            with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
-                found += (
-                    [store.read_model(file.parent, self.method.reusable)]
-                    if self.method.reusable
-                    else []
-                )
+        if issubclass(self.method, WithinTask) and naming.can_reuse_training(self.method):
+            for file in self.out.glob(f"*-{self.training}-*/{store.MODEL}"):
+                with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
+                    found.append(store.read_model(file.parent, LEARNED))
         return max(found, key=lambda model: len(model[1]))
 
-    def load(self) -> Load:
+    def passes(self) -> float:
+        """About how many forward passes of one image the whole run takes."""
         train, test = self.stream.train, self.stream.test
-        retested = sum(len(self.stream.seen(t, self.config.interim_share)) for t in self.tasks)
-        return Load(
-            len(train), len(test), retested, self.bank.missing(train.images + test.images, None)
-        )
+        per_train, per_test = self.method.passes_per_image(self.config)
+        return per_train * len(train) + per_test * len(test)
 
+    @float32_by_default()
     def finish(self) -> None:
         """The lock covers the training, so that two readouts never both train."""
         with locked(self.out / LOCKS / self.training, self.folder.name):
@@ -84,16 +98,14 @@ class Job:
 
     def _learn_remaining_tasks(self) -> None:
         config, stream, folder = self.config, self.stream, self.folder
-        if fingerprint.has_changed(config.method):
-            short = self.method.__name__
-            raise HidekitError(f"The code of {short} has changed; give the class itself as method.")
+        self._check()
         kept, stages = store.read_model(folder) if (folder / store.MODEL).is_file() else ({}, [])
         if self.earlier and not stages:
             kept = store.read_model(self.earlier.folder)[0]
         for partial in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):  # Left by a kill.
             partial.unlink()
         (reused, reused_stages), left = self.reusable(), self.tasks[len(stages) :]
-        cost = self.method.cost_in_passes(config, self.load())
+        cost = self.passes()
         # The test images that only the last stage scores take about two passes each.
         late = min(cost, 2 * (1 - config.interim_share) * len(stream.test))
         each = (cost - late) / len(self.tasks)
@@ -102,11 +114,8 @@ class Job:
             skipped = self._check_users_data() if sources.is_users_own(config.data) else {}
             for count, index in enumerate(left, 1):
                 started, before = perf_counter(), meter.done
-                method = self._instance(kept, index)
-                method.reused = reused
-                task = (
-                    stream.whole() if "all at once" in method.capabilities else stream.task(index)
-                )
+                method = self._instance(kept, index, reused)
+                task = stream.whole() if isinstance(method, Joint) else stream.task(index)
                 kept = learn_task(method, task, folder / store.EPOCHS)
                 learned, losses = perf_counter(), method.training_log.rows
                 stage = score(self._instance(kept, index), stream.seen(index, config.interim_share))
@@ -118,19 +127,37 @@ class Job:
                 store.write_model(folder, kept, stages)
                 shutil.rmtree(folder / store.EPOCHS, ignore_errors=True)
                 progress.advance(f"task {index + 1}", max(0, each * count - meter.done))
-        store.write_record(folder / store.RECORD, self._record(stages) | {"skipped": skipped})
+        store.write_record(
+            folder / store.RECORD, with_metrics(self._record(stages)) | {"skipped": skipped}
+        )
 
-    def _instance(self, kept: State, index: int) -> Method:
-        method = self.method(self.config, self.bank, dict(kept))
-        method.task_sizes = self.stream.task_sizes[: index + 1]
-        return method
+    def _check(self) -> None:
+        config = self.config
+        if method_name(self.method) != config.method:
+            raise HidekitError(f"The code of {config.method} has changed since it was asked for.")
+        alone = [task + 1 for task in self.tasks if self.stream.task_sizes[task] == 1]
+        if alone and config.scenario != "task" and self.method.needs_two_classes(config):
+            able = [n for n, m in METHODS.items() if not m.needs_two_classes(configure(method=n))]
+            raise HidekitError(
+                f"Task {alone[0]} has one class, and this head of {config.method} learns only by "
+                f"telling a task's classes apart; use fewer tasks, or choose from: "
+                f"{listing(able, 20)}."
+            )
+
+    def _instance(self, kept: State, index: int, reused: State | None = None) -> Method:
+        arguments = self.config, self.bank, dict(kept), self.stream.task_sizes[: index + 1]
+        if issubclass(self.method, WithinTask):
+            return self.method(*arguments, reused)
+        return self.method(*arguments)
 
     def _check_users_data(self) -> dict[str, int]:
         self.stream.warn_of_copies()
         if (path := Path(self.config.data)).suffix == ".npz":
             return {}
         sides = self._read(self.config.data, self.config.scenario == "domain")
-        return files.skipped(path, sum(len(own) for side in sides if side for own in side.values()))
+        return files.skipped(
+            path, sum(len(each) for side in sides if side for each in side.values())
+        )
 
     def _record(self, stages: list[Record]) -> Record:
         stream, bank = self.stream, self.bank
@@ -139,7 +166,7 @@ class Job:
         return {
             "format": store.RECORD_FORMAT,
             "id": self.folder.name,
-            "config": asdict(self.config),
+            **self.config.as_record(),
             **results(stages),
             "classes": list(dict.fromkeys(stream.classes)),
             **({"domains": stream.domains} if stream.domains else {}),

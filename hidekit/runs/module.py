@@ -1,5 +1,6 @@
 """A finished run's model as a `torch.nn.Module`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,10 +8,20 @@ from torch import Tensor, nn
 
 from hidekit.backbone.bank import Live
 from hidekit.core.errors import HidekitError
+from hidekit.core.hardware import float32_by_default
 from hidekit.core.tensors import State
 from hidekit.data.images import centre, resize
 from hidekit.methods.base import Method
 from hidekit.runs.scoring import conclude
+
+_OVERSHOOT = 0.25  # Bicubic resizing, or an attack, goes about this far beyond black and white.
+
+
+class _OfTensors(Live):
+    """Here an image is a tensor [3, size, size] that is ready for the backbone."""
+
+    def pixels(self, images: Sequence[Any]) -> Tensor:
+        return torch.stack(list(images))
 
 
 class Classifier(nn.Module):
@@ -20,34 +31,57 @@ class Classifier(nn.Module):
     is the module's extra state.
     """
 
+    @float32_by_default()
     def __init__(self, method: Method, classes: list[str]) -> None:
         super().__init__()
-        self.classes, self._source = classes, method
+        self.classes, self._config, self._task_sizes = classes, method.config, method.task_sizes
+        self._method_class = type(method)
         self.backbone = method._bank.load_backbone(trainable=False)
-        self._bank = Live(method._bank, self.backbone)
+        self._bank = _OfTensors(method._bank, self.backbone)
         self.set_extra_state(method.kept)
         self(torch.zeros(1, 3, 8, 8), 1)  # A method that trains the backbone loads its copy now.
         self.trained = nn.ModuleList(self._bank.copies).requires_grad_(False)
 
+    @float32_by_default()
     def forward(self, pixels: Tensor, task: Any = None) -> Tensor:
         """Only a run that is told each image's `task` (from 1) reads it."""
-        config, device = self._method.config, self.backbone.device
+        config, device = self._config, self.backbone.device
         if pixels.ndim != 4 or pixels.shape[1] != 3:
             raise HidekitError(f"Expected pixels of [N, 3, H, W], not {list(pixels.shape)}.")
         if task is None and config.scenario == "task":
             raise HidekitError("This run is task-incremental: give task, from 1.")
-        x, self._bank.device = pixels.to(device), device
-        x = x * 255 if x.is_floating_point() else x
-        x = resize(centre(x, min(x.shape[2:])), config.image_size, config.test_crop)
+        x, self._bank.device = _as_levels(pixels).to(device), device
+        images: Any = resize(
+            centre(x, min(x.shape[2:])), config.image_size, config.test_crop
+        ).unbind()
         given = None if task is None else torch.as_tensor(task).cpu().expand(len(x)) - 1
-        images: Any = x
-        prediction = conclude(self._method, self._method.prediction(images, given), given)
-        return prediction.logits.to(pixels.device)
+        method = self._method = self._method or self._new_method()
+        logits = conclude(method, method.prediction(images, given), given).logits
+        return logits.to(pixels.device)
 
     def get_extra_state(self) -> State:
-        return self._method.kept
+        return self._kept
 
     def set_extra_state(self, state: State) -> None:
-        kept = {name: tensor.cpu().clone() for name, tensor in state.items()}
-        self._method = type(self._source)(self._source.config, self._bank, kept)
-        self._method.task_sizes = self._source.task_sizes
+        self._kept = {name: tensor.cpu().clone() for name, tensor in state.items()}
+        self._method: Method | None = None
+
+    def _new_method(self) -> Method:
+        return self._method_class(self._config, self._bank, self._kept, self._task_sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The method may hold functions that cannot be pickled, so a copy makes its own."""
+        return super().__getstate__() | {"_method": None}
+
+
+def _as_levels(pixels: Tensor) -> Tensor:
+    """From 0 to 255."""
+    if pixels.dtype == torch.uint8:
+        return pixels
+    low, high = (float(value) for value in pixels.detach().aminmax())
+    if not (pixels.is_floating_point() and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT):
+        raise HidekitError(
+            f"Expected pixels as uint8 or as floats from 0 to 1, not {pixels.dtype} from {low:.3g} "
+            f"to {high:.3g}. The module normalises them itself."
+        )
+    return pixels.float() * 255

@@ -1,16 +1,16 @@
 """Other readouts of one finished training, computed from the bank and kept in memory."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from hidekit.core import progress
 from hidekit.core.tensors import State
 from hidekit.methods.hide.method import HiDe
+from hidekit.methods.hide.wtp import LEARNED
 from hidekit.runs.config import Config
 from hidekit.runs.records import Record
 from hidekit.runs.run import Run
-from hidekit.runs.scoring import results, score
+from hidekit.runs.scoring import results, score, with_metrics
 
 T = TypeVar("T")
 _OTHER: Any = {"router": {"head": "tap"}, "head": {"router": "tii"}}  # Neither reads the other.
@@ -44,16 +44,17 @@ class Readouts:
         """The training run's record, with this readout's configuration and results."""
 
         def build() -> Record:
-            own = {"id": f"a readout of {self.run.record['id']}", "probes": {}}
-            return self.run.record | results([self.stage(config, i) for i in self.stages]) | own
+            scores = results([self.stage(config, index) for index in self.stages])
+            about = {"id": f"a readout of {self.run.record['id']}", "probes": {}}
+            return with_metrics(self.run.record | scores | about | config.as_record())
 
-        return self._once(("record", config.key()), build) | {"config": asdict(config)}
+        return self._once(("record", config.key()), build) | config.as_record()
 
     def prepare(self, config: Config) -> None:
         """Fit its router and head for every stage, unless that needs the backbone."""
         model, train = self._model, self._stream.train
-        own = ((train.select(train.tasks == t).images, p) for t, p in enumerate(model.prompts))
-        if not any(model.bank.missing(*pair) for pair in [*own, (train.images, None)]):
+        prompted = ((train.select(train.tasks == t).images, p) for t, p in enumerate(model.prompts))
+        if not any(model.bank.missing(*pair) for pair in [*prompted, (train.images, None)]):
             for index in self.stages:
                 self._fitted(config, index)
 
@@ -63,14 +64,14 @@ class Readouts:
     def _fitted(self, config: Config, index: int) -> HiDe:
         method = self._method(config, self.statistics(config), index)
         for part, other in _OTHER.items():
-            key = part, replace(config, **other).key(), index
+            key = part, config.replace(**other).key(), index
             method.scorers[part] = self._once(key, lambda part=part: method.fitted(part))  # type: ignore[misc]
         return method
 
     def statistics(self, config: Config) -> State:
         def build() -> State:
             method = self._method(config, self.statistics(self.run.config), self.stages[-1])
-            method.kept = {k: v for k, v in method.kept.items() if k.startswith(method.reusable)}
+            method.kept = {k: v for k, v in method.kept.items() if k.startswith(LEARNED)}
             for index in self.stages:
                 method.remember(self._stream.task(index))
             return method.kept
@@ -78,9 +79,8 @@ class Readouts:
         return self._once(("statistics", config.statistics), build)
 
     def _method(self, config: Config, kept: State, index: int) -> HiDe:
-        method = type(self._model)(config, self._model.bank, kept)
-        method.task_sizes = self._model.task_sizes[: index + 1]
-        return method
+        model = self._model
+        return type(model)(config, model.bank, kept, model.task_sizes[: index + 1])
 
     def _once(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
         if key not in self._kept:

@@ -7,6 +7,7 @@ from typing import Any
 
 from hidekit.core.errors import HidekitError
 from hidekit.methods import METHODS
+from hidekit.methods.fingerprint import is_users
 from hidekit.runs.config import PATHS, Config
 
 Record = dict[str, Any]
@@ -38,7 +39,7 @@ def as_records(source: Runs) -> list[Record]:
 
 
 def config_of(record: Record) -> Config:
-    return Config(**record["config"])
+    return Config.from_values(record["config"], record.get("given", {}))
 
 
 def source_of(record: Record) -> str:
@@ -55,53 +56,83 @@ def title(name: str) -> str:
 def method_title(config: Config) -> str:
     """With whatever is switched off. A user's method goes by its class's name."""
     method = METHODS.get(config.method)
-    name = method.variant_title(config) if method else config.method.partition("@")[0]
-    name += "".join(f", {key}={value}" for key, value in config.own.items())
-    return (
-        name
-        + ", fast recipe" * (config.recipe == "fast")
-        + ", task given" * (config.scenario == "task")
-    )
+    parts = [method.variant_title(config) if method else _method_name(config)]
+    parts += [f"{key}={value}" for key, value in config.users_settings.items()]
+    if config.recipe == "fast":
+        parts.append("fast recipe")
+    if config.scenario == "task":
+        parts.append("task given")
+    return ", ".join(parts)
+
+
+def task_source(config: Config) -> str:
+    """Where an image's inferred task comes from."""
+    if config.scenario == "task" or config.of_method.get("router") == "true":
+        return "given"
+    has_router = not {"router", "shared_blocks"}.isdisjoint(config.of_method)
+    if has_router or config.of_method.get("routing") in ("corrected", "latest", "frozen"):
+        return "by the router"
+    return "by the predicted class"
+
+
+def _method_name(config: Config) -> str:
+    return config.method.partition("@")[0] if is_users(config.method) else config.method
 
 
 def describe(records: Sequence[Record]) -> str:
     """What a figure must state: the scale, data, backbone, seeds, and whose runs they are."""
     configs = [config_of(record) for record in records]
-
-    def each(values: Iterable[str]) -> str:
-        return ", ".join(dict.fromkeys(values))
-
-    places = Counter(
-        place[:3] for place in {(c.method, c.data, c.backbone, c.seed) for c in configs}
-    )
-    fewest, seeds = min(places.values()), max(places.values())
-    methods = [c.method.partition("@")[0] for c in configs]
-    who = each(methods) if len({*methods}) <= 4 else f"{len({*methods})} methods"
+    methods = [_method_name(config) for config in configs]
+    who = _each(methods) if len({*methods}) <= 4 else f"{len({*methods})} methods"
     for recipe, count in Counter(c.recipe for c in configs if c.recipe != "standard").items():
-        who += f" ({'partly ' * (count < len(configs))}{recipe} recipe)"
-    data = each(PurePath(c.data).name for c in configs)
-    if cut := {
-        len(r["classes"]) for r, c in zip(records, configs, strict=True) if c.classes_per_task
-    }:
-        data += f", cut to {' or '.join(map(str, sorted(cut)))} classes"
-    data += ", added to an earlier run and scored alone" * any(c.continues for c in configs)
-    if (scenario := each(c.scenario for c in configs)) in ("task", "domain"):
-        data += f", {scenario}-incremental"
-    data += " (validation images)" * all(c.split == "validation" for c in configs)
+        who += f" ({recipe} recipe)" if count == len(configs) else f" (partly {recipe} recipe)"
+
+    distinct = {(c.method, c.data, c.backbone, c.seed) for c in configs}
+    counts = Counter(place[:3] for place in distinct).values()
+    seeds = _counted(max(counts), "seed")
+    if min(counts) < max(counts):
+        seeds = f"{min(counts)} to {seeds}"
+
     sources = Counter(source for _, source in {(r["id"], source_of(r)) for r in records})
     parts = [
         who,
-        each(c.scale for c in configs) + " scale",
-        data,
-        each(f"{PurePath(c.backbone).name} at {c.image_size} px" for c in configs),
-        f"{fewest} to " * (fewest < seeds) + (f"{seeds} seeds" if seeds > 1 else "1 seed"),
-        ", ".join(f"{n} run{'s' * (n > 1)} {source}" for source, n in sorted(sources.items())),
+        _each(c.scale for c in configs) + " scale",
+        _describe_data(records, configs),
+        _each(f"{PurePath(c.backbone).name} at {c.image_size} px" for c in configs),
+        seeds,
+        ", ".join(f"{_counted(n, 'run')} {source}" for source, n in sorted(sources.items())),
     ]
     return " · ".join(parts)
 
 
+def _describe_data(records: Sequence[Record], configs: list[Config]) -> str:
+    data = _each(PurePath(c.data).name for c in configs)
+    if cut := {len(r["classes"]) for r in records if r["config"].get("classes_per_task")}:
+        data += f", cut to {' or '.join(map(str, sorted(cut)))} classes"
+    if any(c.continues for c in configs):
+        data += ", added to an earlier run and scored alone"
+    if (scenario := _each(c.scenario for c in configs)) in ("task", "domain"):
+        data += f", {scenario}-incremental"
+    if all(c.split == "validation" for c in configs):
+        data += " (validation images)"
+    if shares := sorted({c.interim_share for c in configs} - {1}):
+        data += f", earlier stages on {' or '.join(f'{s:.0%}' for s in shares)} of the test images"
+    return data
+
+
+def _each(values: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(values))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def portable(record: Record) -> Record:
     """The record as others should see it: with paths cut down to their last name."""
-    config = dict(record["config"])
-    config |= {k: Path(config[k]).name for k in PATHS if Path(config.get(k) or "").is_absolute()}
-    return {key: value for key, value in record.items() if key != "run_dir"} | {"config": config}
+    shown = {key: value for key, value in record.items() if key != "run_dir"}
+    for part in ("config", "given"):
+        values = record.get(part, {})
+        paths = [key for key in PATHS if Path(values.get(key) or "").is_absolute()]
+        shown[part] = values | {key: Path(values[key]).name for key in paths}
+    return shown

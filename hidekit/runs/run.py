@@ -1,10 +1,10 @@
 """A finished run, and the two ways to get one."""
 
 import html
+import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,18 +18,20 @@ from hidekit.core import progress
 from hidekit.core.downloads import Needed
 from hidekit.core.errors import Absent, HidekitError, listing
 from hidekit.core.files import runs_folder
+from hidekit.core.hardware import float32_by_default
 from hidekit.data.arrays import as_images
 from hidekit.data.division import load_stream
 from hidekit.data.files import counted
 from hidekit.data.stream import Stream
-from hidekit.methods import fingerprint
-from hidekit.methods.base import Method, Prediction
+from hidekit.methods import fingerprint, method_class, method_name
+from hidekit.methods.base import Method, Prediction, without
+from hidekit.methods.hide.prompts import TaskPrompts
 from hidekit.runs import store
 from hidekit.runs.config import Config, absolute, configure, warn_of_unread, with_protocol
 from hidekit.runs.continuing import has_backbone, settings_after
 from hidekit.runs.engine import BANK, Job
 from hidekit.runs.module import Classifier
-from hidekit.runs.records import Record, config_of, describe, method_title, title
+from hidekit.runs.records import Record, config_of, describe, method_title, task_source, title
 from hidekit.runs.scoring import predict
 from hidekit.runs.shelf import Shelf, in_words
 
@@ -59,9 +61,9 @@ class Run:
     def vary(self, **settings: Any) -> "Run":
         """This run with `settings` changed. A change of readout alone trains nothing."""
         changes = self.config.changes()
-        if "method" in settings:  # Another class has its own settings, and its own defaults.
-            known = configure(self.config.scale, method=settings["method"]).own
-            changes = {k: v for k, v in changes.items() if k in known or k not in self.config.own}
+        if "method" in settings:  # Another class may lack the settings that this one declares.
+            known = method_class(method_name(settings["method"])).declared_settings()
+            changes = without(changes, *self.config.users_settings.keys() - known)
         return _asked(changes, settings, self.folder.parent)
 
     def learn(self, data: Any, *, out: str | Path | None = None, **settings: Any) -> "Run":
@@ -98,6 +100,7 @@ class Run:
             }
         )
 
+    @float32_by_default()
     def features(self, images: Pictures, *, instructed: bool = True, task: Given = None) -> Tensor:
         """What the head reads, as [N, width]; or, not `instructed`, the frozen features."""
         if instructed:
@@ -128,16 +131,17 @@ class Run:
 
         return overview(self.record, pinned.record if pinned else None)
 
+    @float32_by_default()
     def fill_bank(self, gigabytes: float = 1.0) -> None:
         """Keep each test image's feature under every prompt: then no readout needs the backbone.
 
         If those would exceed `gigabytes`, an image gets as many prompts as fit: its own task's,
         then the router's likeliest. Any other is computed when a readout asks for it.
         """
-        model: Any = self._model
+        model = self._model
         bank, train, test = model._bank, self._stream.train, self._stream.test
         features = bank.uninstructed(train.images + test.images)
-        if "task prompts" not in model.capabilities:
+        if not isinstance(model, TaskPrompts):
             return
         scores = torch.zeros(len(test), len(model.prompts))
         if self.config.router != "true":
@@ -168,28 +172,35 @@ class Run:
     def _facts(self) -> dict[str, str]:
         record, config = self.record, self.config
         limit = f"at most {config.train_per_class}" if config.train_per_class else "no limit"
-        even = len(set(map(sum, record["task_confusion"]))) == 1  # Then APG's metrics add nothing.
         facts = {
             "Final accuracy (FAA)": f"{self.faa:.2f}%",
             "Cumulative (CAA)": f"{self.caa:.2f}%",
             "Forgetting (FFM)": f"{self.ffm:.2f} points",
-            "Average over stages": not even
-            and f"{record['average_accuracy']:.2f}% of the images seen by then",
-            "Last stage": not even and f"{record['last_accuracy']:.2f}% of all images",
-            "New-task accuracy": f"{record['new_task_accuracy']:.2f}%",
-            "Task-identity accuracy": f"{record['task_accuracy']:.2f}%",
-            "Tasks": f"{len(record['task_sizes'])}, with {len(self.classes)} classes",
-            "Images": f"{record['n_train']} training ({limit} per class), "
-            f"{record['n_test']} {config.split}",
-            "Earlier stages": config.interim_share < 1
-            and f"scored on {config.interim_share:.0%} of those",
-            "Skipped files": counted(record.get("skipped", {})),
-            "Time": f"{record['seconds']['total']:.0f} s on {record['device']} "
-            f"in {record['precision']}",
-            "Run": record["id"],
         }
-        return {name: value for name, value in facts.items() if value}
+        if len(self.accuracy) == 1:
+            facts["Forgetting (FFM)"] = "not measured, since only one stage was scored"
+        elif config.continues:
+            facts["Forgetting (FFM)"] += ", of the new tasks only"
+        if len(set(map(sum, record["task_confusion"]))) > 1:  # Else APG's metrics add nothing.
+            facts["Average over stages"] = (
+                f"{record['average_accuracy']:.2f}% of the images seen by then"
+            )
+            facts["Last stage"] = f"{record['last_accuracy']:.2f}% of all images"
+        facts["New-task accuracy"] = f"{record['new_task_accuracy']:.2f}%"
+        facts["Task-identity accuracy"] = f"{record['task_accuracy']:.2f}%, {task_source(config)}"
+        facts["Tasks"] = f"{len(record['task_sizes'])}, with {len(self.classes)} classes"
+        facts["Images"] = (
+            f"{record['n_train']} training ({limit} per class), {record['n_test']} {config.split}"
+        )
+        if config.interim_share < 1:
+            facts["Earlier stages"] = f"scored on {config.interim_share:.0%} of those"
+        if record.get("skipped"):
+            facts["Skipped files"] = counted(record["skipped"])
+        seconds = record["seconds"]["total"]
+        facts["Time"] = f"{seconds:.0f} s on {record['device']} in {record['precision']}"
+        return facts | {"Run": record["id"]}
 
+    @float32_by_default()
     def _predict(
         self, pictures: Pictures, batch_size: int | None, task: Given
     ) -> tuple[list[str], Prediction]:
@@ -215,7 +226,7 @@ class Run:
         return torch.tensor(tasks).long().expand(images) - 1
 
     def _stored_folder(self) -> Path:
-        """Whatever needs the model asks here first. A study's shipped run is then made."""
+        """Whatever needs the model asks here first. A shipped record has none, and refuses."""
         return self.folder
 
     def _stored_probe(self, key: str) -> Any:
@@ -248,8 +259,8 @@ class Run:
     def _bank(self, banked: bool) -> Bank:
         """In the precision that it was trained in, on this machine's device unless kept off it."""
         folder = self._stored_folder()
-        device: Any = "cpu" if self.config.device == "cpu" else "auto"
-        config = replace(self.config, device=device, precision=self.record["precision"])
+        device = "cpu" if self.config.device == "cpu" else "auto"
+        config = self.config.replace(device=device, precision=self.record["precision"])
         try:
             bank = Bank(
                 config, folder.parent / BANK if banked else None, self.record.get("timm_name")
@@ -266,44 +277,67 @@ class Run:
 
     def _load(self, banked: bool) -> Method:
         bank, kind = self._bank(banked), self.config.method_class
-        if fingerprint.has_changed(self.config.method):
+        if method_name(kind) != self.config.method:
             warnings.warn(
                 f"The code of {kind.__name__} may have changed since this run.", stacklevel=2
             )
-        method = kind(self.config, bank, store.read_model(self.folder)[0])
-        method.task_sizes = self.record["task_sizes"]
-        return method
+        return kind(self.config, bank, store.read_model(self.folder)[0], self.record["task_sizes"])
 
 
-def run(scale: str | None = None, *, out: str | Path | None = None, **settings: Any) -> Run:
+def run(
+    scale: str | None = None,
+    *,
+    out: str | Path | None = None,
+    resume: str | Path | None = None,
+    **settings: Any,
+) -> Run:
     """Learn the tasks one after another, or resume or return the stored run that does so.
 
     `scale` defaults to `$HIDEKIT_SCALE`, or `demo`. `settings` change its preset, and
-    docs/settings.md lists them. `out` is the folder that holds runs.
+    docs/settings.md lists them. `out` is the folder that holds runs. A class of your own that has
+    no `version` trains afresh, unless you name the folder of a stopped run to `resume`.
     """
-    return _asked({"scale": scale}, settings, out)
+    return _asked({"scale": scale}, settings, out, resume)
 
 
-def _asked(inherited: dict[str, Any], settings: dict[str, Any], out: str | Path | None) -> Run:
+def _asked(
+    inherited: dict[str, Any],
+    settings: dict[str, Any],
+    out: str | Path | None,
+    resume: str | Path | None = None,
+) -> Run:
     config = configure(**inherited | with_protocol(settings))
     warn_of_unread(settings, [config.method], depth=4)
-    return start(config, runs_folder(out))
+    if not resume:
+        return start(config, runs_folder(out))
+    folder = Path(resume).expanduser().resolve()
+    return _finish(Job(config, folder.parent, resume=folder))
 
 
 def start(config: Config, out: Path) -> Run:
+    """The run of `config`, after saying what it will take if it is not stored."""
     shelf = Shelf(out)
     job = shelf.job(config, Needed)
-    if not (job and job.finished):
-        if (seconds := shelf.seconds(config)) >= _WORTH_SAYING:
-            what = f"{method_title(config)} on {title(config.data)} at {config.scale} scale"
-            progress.say(
-                f"Running {what}: {in_words(seconds)} here{'' if job else ', after downloads'}."
-            )
-        job = job or Job(config, out)
-        if not job.finished:
-            job.finish()
-    record, asked = store.read_record(job.folder / store.RECORD), {"config": asdict(config)}
-    if config_of(record).key() != config.key():  # The same files, in a new place.
+    if not (job and job.finished) and (seconds := shelf.seconds(config)) >= _WORTH_SAYING:
+        what = f"{method_title(config)} on {title(config.data)} at {config.scale} scale"
+        downloads = "" if job else ", after downloads"
+        progress.say(f"Running {what}: {in_words(seconds)} here{downloads}.")
+    job = job or Job(config, out)
+    if reason := fingerprint.why_not_reusable(config.method_class):
+        progress.say(f"{config.method_class.__name__} runs afresh on every call: {reason}.")
+    try:
+        return _finish(job)
+    except KeyboardInterrupt:
+        if reason and job.folder.is_dir():
+            print(f"To go on, add resume={str(job.folder)!r} to hidekit.run.", file=sys.stderr)
+        raise
+
+
+def _finish(job: Job) -> Run:
+    if not job.finished:
+        job.finish()
+    record, asked = store.read_record(job.folder / store.RECORD), job.config.as_record()
+    if config_of(record).key() != job.config.key():  # The same files, in a new place.
         with suppress(HidekitError):  # It may be read-only.
             store.amend_record(job.folder, lambda old: old | asked)
     return Run(job.folder, record | asked)

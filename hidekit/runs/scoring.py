@@ -5,13 +5,15 @@ and a class, so every method serves every scenario unchanged (the HiDe-Prompt pa
 """
 
 from collections.abc import Sequence
+from itertools import compress
+from math import floor
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from hidekit.data.images import Image
-from hidekit.data.stream import Split, class_tasks
+from hidekit.data.stream import Split, class_ranges, class_tasks
 from hidekit.methods.base import Method, Prediction
 from hidekit.runs import metrics
 from hidekit.runs.records import Record
@@ -49,7 +51,7 @@ def marked(prediction: Prediction, seen: Split) -> Record:
     counts = seen.labels.bincount().tolist()
 
     def by_class(marks: Tensor) -> list[str]:
-        return ["".join(map(str, own.tolist())) for own in marks.int().split(counts)]
+        return ["".join(map(str, of_class.tolist())) for of_class in marks.int().split(counts)]
 
     return {
         "accuracy": accuracy[int(seen.tasks.min()) :].tolist(),  # A continued run lacks the first.
@@ -61,18 +63,43 @@ def marked(prediction: Prediction, seen: Split) -> Record:
 
 
 def results(stages: list[Record]) -> Record:
-    """The metrics of the scores after each task."""
+    """The part of a record that holds the scores after each task."""
     last = ("task_accuracy", "task_confusion", "correct", "routed")
     record = {
         "accuracy": [stage["accuracy"] for stage in stages],
         "task_accuracy_curve": [stage["task_accuracy"] for stage in stages],
     }
-    return with_metrics(record | {key: stages[-1].get(key) for key in last})
+    return record | {key: stages[-1].get(key) for key in last}
 
 
 def with_metrics(record: Record) -> Record:
-    """They all follow from the accuracy matrix, so a record that lacks one gains it."""
+    """The record with its metrics, computed afresh from its scores."""
     images = list(map(sum, record["task_confusion"]))[-len(record["accuracy"]) :]
     stages = metrics.stage_accuracy(record["accuracy"], images)
-    apgs = {"average_accuracy": fmean(stages), "last_accuracy": stages[-1]}
-    return record | metrics.summary(record["accuracy"]) | apgs
+    comparable = comparable_accuracy(record)
+    return {
+        **record,
+        **metrics.summary(record["accuracy"]),
+        "ffm": metrics.ffm(comparable),
+        "bwt": metrics.bwt(comparable),
+        "average_accuracy": fmean(stages),
+        "last_accuracy": stages[-1],
+    }
+
+
+def comparable_accuracy(record: Record) -> list[list[float]]:
+    """The accuracy matrix, with its last stage scored on the same images as the earlier ones."""
+    accuracy, share = record["accuracy"], record["config"]["interim_share"]
+    if share == 1:
+        return accuracy
+    marks = [
+        "".join(compress(of_class, sampled(len(of_class), share))) for of_class in record["correct"]
+    ]
+    tasks = class_ranges(record["task_sizes"])[-len(accuracy) :]
+    by_task = ["".join(marks[task.start : task.stop]) for task in tasks]
+    return [*accuracy[:-1], [100 * task.count("1") / len(task) for task in by_task]]
+
+
+def sampled(images: int, share: float) -> list[bool]:
+    """Which of a class's test images score the stages before the last, as in `Stream.seen`."""
+    return [floor(i * share + 1e-9) > floor((i - 1) * share + 1e-9) for i in range(images)]

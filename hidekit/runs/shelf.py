@@ -1,8 +1,6 @@
 """Finding stored runs without training or downloading, and estimating those that are missing."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from time import perf_counter
@@ -15,7 +13,9 @@ from hidekit.core import downloads
 from hidekit.core.errors import Absent
 from hidekit.core.hardware import DTYPES, choose_device, choose_precision
 from hidekit.data import sources
-from hidekit.methods.base import Load
+from hidekit.methods.fingerprint import is_reusable
+from hidekit.methods.hide.wtp import WithinTask
+from hidekit.methods.presets import published_size
 from hidekit.runs import store
 from hidekit.runs.config import Config
 from hidekit.runs.engine import Job
@@ -58,13 +58,15 @@ class Shelf:
         self, config: Config, key: Callable[[Config], str], same: Callable[[Job, Path], bool]
     ) -> Found | None:
         """By content, as `run` finds one. Only where the inputs are absent must settings do."""
+        if not is_reusable(config.method_class):
+            return None
         here = ("data", "backbone", "train_list", "test_list")
-        job = cache(lambda precision: self.job(replace(config, device="cpu", precision=precision)))
+        job = cache(lambda precision: self.job(config.replace(device="cpu", precision=precision)))
         for folder, record in self.stored:
-            own, precision = record["config"], record["precision"]
-            if (own["method"], own["seed"]) != (config.method, config.seed):
+            stored, precision = record["config"], record["precision"]
+            if (stored["method"], stored["seed"]) != (config.method, config.seed):
                 continue
-            moved = replace(config_of(record), **{name: getattr(config, name) for name in here})
+            moved = config_of(record).replace(**{name: getattr(config, name) for name in here})
             if config.precision in ("auto", precision) and key(moved) == key(config):
                 found = job(precision)
                 if same(found, folder) if found else key(config_of(record)) == key(config):
@@ -73,30 +75,29 @@ class Shelf:
 
     def estimates(self, configs: Iterable[Config]) -> Iterator[tuple[str, float]]:
         """The kind of work and the seconds of each run, if they are made in this order."""
-        trainings, banks = set(), set()
+        trainings = set()
         for config in configs:
-            method, pixels = config.method_class, (config.data, config.backbone, config.image_size)
-            trained = config.training_key() in trainings or bool(self.find_training(config))
-            work = "training" if method.trains and not (trained and method.reusable) else "readout"
-            yield work, _LOADING + self.seconds(config, trained=trained, features=pixels in banks)
+            shared = issubclass(config.method_class, WithinTask) and (
+                config.training_key() in trainings or bool(self.find_training(config))
+            )
+            work = "training" if config.method_class.trains and not shared else "readout"
+            yield work, _LOADING + self.seconds(config, trained=shared)
             trainings.add(config.training_key())
-            banks.add(pixels)
 
-    def seconds(
-        self, config: Config, *, trained: bool = False, features: bool = False, again: bool = False
-    ) -> float:
-        """What is left of a run, or all of it `again`.
-
-        Other runs may first leave its training or its plain `features`.
-        """
-        job, method = self.job(config), config.method_class
-        load = job.load() if job else _load(config)
-        whole = method.cost_in_passes(config, load._replace(unbanked=0) if features else load)
-        done = len(store.stages_done(job.folder)) / len(job.tasks) if job else 0
-        reused = len(job.reusable()[1]) / len(job.tasks) if job else 0
-        reused = 1 if trained and method.reusable else max(done, reused)
-        # Another router sends some images to other prompts.
-        passes = whole if again else whole * (1 - reused) + load.test / 2 * (reused - done)
+    def seconds(self, config: Config, *, trained: bool = False, again: bool = False) -> float:
+        """What is left of a run, or all of it `again`. Another may first have `trained` for it."""
+        job = self.job(config)
+        train, test = (
+            (len(job.stream.train), len(job.stream.test)) if job else published_size(config)
+        )
+        per_train, per_test = config.method_class.passes_per_image(config)
+        passes = per_train * train + per_test * test
+        if not again:
+            done = len(store.stages_done(job.folder)) / len(job.tasks) if job else 0
+            reused = len(job.reusable()[1]) / len(job.tasks) if job else 0
+            reused = 1 if trained else max(done, reused)
+            # Another router sends some images to other prompts.
+            passes = passes * (1 - reused) + test / 2 * (reused - done)
         return passes * self._seconds_per_pass(config, job)
 
     def _seconds_per_pass(self, config: Config, job: Job | None) -> float:
@@ -104,15 +105,11 @@ class Shelf:
         device = choose_device(config.device)
         precision = choose_precision(config.precision, device)
         wanted = config.backbone, config.image_size, precision, device.type == "cpu"
-        for _, r in self.stored:
-            own = (
-                r["config"]["backbone"],
-                r["config"]["image_size"],
-                r["precision"],
-                r["device"] == "cpu",
-            )
-            if own == wanted and r.get("passes", 0) >= _MEASURED_FROM:
-                return r["seconds"]["total"] / r["passes"]
+        for _, record in self.stored:
+            backbone, size = record["config"]["backbone"], record["config"]["image_size"]
+            alike = (backbone, size, record["precision"], record["device"] == "cpu") == wanted
+            if alike and record.get("passes", 0) >= _MEASURED_FROM:
+                return record["seconds"]["total"] / record["passes"]
         width, depth, patch = shape(config, job.bank if job else None)
         tokens = (config.image_size // patch) ** 2 + 1
         operations = depth * tokens * width * (24 * width + 4 * tokens)
@@ -130,21 +127,6 @@ def shape(config: Config, bank: Bank | None) -> tuple[int, int, int]:
     if config.backbone in SHAPES or not bank:
         return SHAPES.get(config.backbone, SHAPES["sup-21k"])
     return bank.backbone.width, bank.backbone.depth, bank.backbone.vit.patch_embed.patch_size[0]
-
-
-def _load(config: Config) -> Load:
-    """From a data set's published size."""
-    train = test = 0.0
-    parts = [sources.SOURCES[p] for p in sources.parts(config.data) if p in sources.SOURCES]
-    for source in parts:
-        classes = min(
-            source.classes, (config.classes_per_task or math.inf) * config.tasks / len(parts)
-        )
-        train += classes * min(source.train / source.classes, config.train_per_class or math.inf)
-        test += classes * min(source.test / source.classes, config.test_per_class or math.inf)
-    return Load(
-        train, test, test * (1 + config.interim_share * (config.tasks - 1) / 2), train + test
-    )
 
 
 @cache

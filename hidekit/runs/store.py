@@ -9,11 +9,13 @@ from hidekit.core import tensors
 from hidekit.core.errors import HidekitError, listing
 from hidekit.core.files import locked, write_atomically
 from hidekit.core.tensors import State
+from hidekit.methods.fingerprint import is_users
 from hidekit.runs.config import KEYS
+from hidekit.runs.migration import upgrade_model, upgrade_record
 from hidekit.runs.records import Record
 from hidekit.runs.scoring import with_metrics
 
-RECORD_FORMAT, MODEL_FORMAT = 1, 2
+RECORD_FORMAT, MODEL_FORMAT = 2, 2
 RECORD, MODEL, EPOCHS = "record.json", "model.safetensors", ".epochs"
 
 
@@ -27,7 +29,9 @@ def read_record(file: Path) -> Record:
     try:
         record = json.loads(file.read_bytes())
         _check_format(file, record["format"], RECORD_FORMAT)
-        if unknown := sorted(record["config"].keys() - {*KEYS, "own"}):
+        record = upgrade_record(record)
+        unknown = sorted(record["config"].keys() - KEYS)
+        if unknown and not is_users(record["config"]["method"]):
             raise HidekitError(f"{file} has newer settings ({listing(unknown)}); upgrade hidekit.")
         return with_metrics(record)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -57,11 +61,9 @@ def read_model(folder: Path, only: str = "") -> tuple[State, list[Record]]:
     """The tensors whose names start with `only`, and the scores after each task."""
     state, notes = tensors.load(folder / MODEL, only)
     _check_format(folder / MODEL, version := notes.get("format", 0), MODEL_FORMAT)
-    if version == 1:  # It held the tasks' sizes, and set a user's tensors apart from those.
-        state = {k.removeprefix("own."): v for k, v in state.items() if k != "task_sizes"}
-    elif version != MODEL_FORMAT:
+    if version < 1:
         raise tensors.Damaged(f"{folder / MODEL} is damaged or is not a hidekit model.")
-    return state, notes["history"]
+    return upgrade_model(state, version), notes["history"]
 
 
 def stages_done(folder: Path) -> list[Record]:

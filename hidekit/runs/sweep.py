@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,9 @@ from hidekit.core.errors import HidekitError
 from hidekit.core.files import runs_folder
 from hidekit.data import arrays
 from hidekit.methods import method_class, method_name
+from hidekit.methods.base import without
 from hidekit.runs import store
-from hidekit.runs.config import Config, configure, converted, warn_of_unread, with_protocol
+from hidekit.runs.config import KEYS, Config, configure, converted, warn_of_unread, with_protocol
 from hidekit.runs.shelf import Shelf
 from hidekit.runs.workers import Order, Outcome, carry_out, check_place
 
@@ -39,7 +39,7 @@ def sweep(
     for each combination. One that failed has its `error` and no metrics, and stops no other.
     """
     check_place(on, slurm)
-    usual, points, shelf = asdict(configure(scale)), grid(settings), Shelf(runs_folder(out))
+    usual, points, shelf = configure(scale).as_dict(), grid(settings), Shelf(runs_folder(out))
     if len(methods := {point.get("method", usual["method"]) for point in points}) == 1:
         warn_of_unread(settings, methods)
     configs: list[Config | HidekitError] = []
@@ -52,11 +52,12 @@ def sweep(
             continue
         # A worker elsewhere would find its stored run too, but only after waiting for a GPU.
         with suppress(HidekitError):
-            outcomes |= {config: found[0]} if on != "here" and (found := shelf.find(config)) else {}
+            if on != "here" and (found := shelf.find(config)):
+                outcomes[config] = found[0]
     left = [*dict.fromkeys(c for c in configs if isinstance(c, Config) and c not in outcomes)]
     outcomes |= zip(left, carry_out(list(map(Order, left)), shelf.out, on, slurm), strict=True)
     rows = [
-        point | asdict(config) | config.own | _results(outcomes[config])
+        point | config.as_dict() | _results(outcomes[config])
         if isinstance(config, Config)
         else usual | point | _results(config)
         for point, config in zip(points, configs, strict=True)
@@ -71,17 +72,19 @@ def grid(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
     A setting that one method declares for itself is left out for the others.
     """
     axes = {key: values_of(key, given) for key, given in settings.items()}
-    axes |= {"method": [*map(method_name, axes["method"])]} if "method" in axes else {}
-    own = {name: configure("demo", method=name).own for name in axes.get("method", [Config.method])}
+    if "method" in axes:
+        axes["method"] = [method_name(method) for method in axes["method"]]
+    of_users = {
+        key for name in axes.get("method", ()) for key in method_class(name).added_settings()
+    }
     points = []
     for values in product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
-        mine = own[method := point.get("method", Config.method)]
-        point = {
-            k: v for k, v in point.items() if k in mine or all(k not in o for o in own.values())
-        }
-        converted(with_protocol(point), method_class(str(method)))
-        points += [point] if point not in points else []
+        method = method_class(point.get("method", Config.method))
+        point = without(point, *of_users - {*KEYS, *method.added_settings()})
+        converted(with_protocol(point), method)
+        if point not in points:
+            points.append(point)
     return points
 
 

@@ -6,17 +6,19 @@ then trains on the pool alone, which by now has the new classes too.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from hidekit.core import progress
 from hidekit.core.errors import HidekitError
 from hidekit.core.hardware import send
-from hidekit.core.settings import Count, CountOrZero, UpTo, Weight
+from hidekit.core.settings import Count, CountOrZero, Weight
 from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
@@ -24,16 +26,16 @@ from hidekit.methods.apg import network as parts
 from hidekit.methods.apg.distortion import distort
 from hidekit.methods.apg.knowledge import Knowledge, memorise
 from hidekit.methods.apg.losses import Seen, losses
-from hidekit.methods.base import Config, Load, without
+from hidekit.methods.base import Config, without
 from hidekit.methods.finetune import (
     PASSES,
-    FirstTask,
+    FromScratch,
     WholeNetwork,
-    apg_batch,
     first_stage,
     from_scratch,
 )
 from hidekit.methods.optimiser import Optimiser, Terms
+from hidekit.methods.presets import Situation
 from hidekit.methods.trainer import Batch, is_plain, warm_cosine
 
 if TYPE_CHECKING:
@@ -58,12 +60,13 @@ def loss_weights(config: Config) -> dict[str, float]:
 
 class APG(WholeNetwork):
     name, title, colour = "apg", "APG", "#117733"
-    capabilities = ("scratch", "generator")
-    without_settings = ("clip",)
+    common_defaults = {"normalise": "native"}
 
-    class Settings(FirstTask):
+    @dataclass
+    class Settings(FromScratch):
+        _unread = ("clip",)
         generator_block: Count = 6
-        generated_prompts: Annotated[int, UpTo(64, from_zero=True)] = 1
+        generated_prompts: Annotated[int, Field(ge=0, le=64)] = 1
         cls_weight: Weight = 1.0
         conc_weight: Weight = 1.0
         cona_weight: Weight = 1.0
@@ -73,26 +76,34 @@ class APG(WholeNetwork):
         knowledge_epochs: Count = 20
         knowledge_growth: CountOrZero = 5
         knowledge_draws: Count = 2000
-        knowledge_batch: Annotated[int, UpTo(16_384)] = 512
+        knowledge_batch: Annotated[int, Field(gt=0, le=16_384)] = 512
 
-    recipes = {
-        "": {"schedule": "warm-cosine", "normalise": "native"},
-        # Without augmentation, the blocks below the generator see each image once.
-        "small": {"lr": 0.001, "crop": 1, "flip": False, "distort": False}
-        | {"knowledge_epochs": 10, "knowledge_growth": 0, "knowledge_draws": 16}
-        | {"knowledge_batch": 128},
-        "tuned backbone=dinov2-small": {"lr": 0.0003},
-        "small scratch": {"generator_block": 4},
-        "small scratch scale=laptop": {"head_lr": 0.01, "knowledge_draws": 1000},
-        # The released configurations.
-        "published": {"knowledge_draws": 600, "knowledge_growth": 10},
-        "published data=cifar100": {"knowledge_draws": 2000, "knowledge_growth": 5},
-        "published data=imagenet100": {"knowledge_draws": 5200, "knowledge_growth": 5},
-        "published pretrained": {"epochs": 100, "tri_weight": 0} | apg_batch(192),
-        "published scratch": {"generator_block": 10},
-        "recipe=released": {"crop_area": 0.08, "brightness": 0},
-        "backbone=scratch-small": {"generator_block": 4},
-    }
+        def set_defaults(self, case: Situation) -> None:
+            super().set_defaults(case)
+            self.schedule = "warm-cosine"
+            if case.published:  # The released configurations.
+                if case.data == "imagenet100":
+                    self.knowledge_draws = 5200
+                elif case.data != "cifar100":
+                    self.knowledge_draws, self.knowledge_growth = 600, 10
+                if case.scratch:
+                    self.generator_block = 4 if case.backbone == "scratch-small" else 10
+                else:
+                    self.epochs, self.tri_weight = 100, 0
+                    self.set_apg_batch(192)
+                if case.released:
+                    self.crop_area, self.brightness = 0.08, 0
+                return
+
+            # Without augmentation, the blocks below the generator see each image once.
+            self.crop, self.flip, self.distort = 1, False, False
+            self.knowledge_epochs, self.knowledge_growth = 10, 0
+            self.knowledge_draws, self.knowledge_batch = 16, 128
+            self.lr = 0.0003 if case.tuned and case.backbone == "dinov2-small" else 0.001
+            if case.scratch:
+                self.generator_block = 4
+                if case.scale == "laptop":
+                    self.head_lr, self.knowledge_draws = 0.01, 1000
 
     @cached_property
     def backbone(self) -> "Backbone":
@@ -151,8 +162,9 @@ class APG(WholeNetwork):
             return warm_cosine(step / (config.epochs * steps), 10 / 450, 0.001, 0.05)
 
         optimiser = self._optimiser([([*vit.parameters(), *head.values()], config.lr)])
-        own = {"config": config, "phase": "the ViT", "schedule": schedule, "passes": PASSES}
-        self.minimise(task, loss, optimiser, **own)
+        self.minimise(
+            task, loss, optimiser, config=config, phase="the ViT", schedule=schedule, passes=PASSES
+        )
         vit.requires_grad_(False)
         upper.load_state_dict(untrained)
         return list(upper.requires_grad_().parameters())
@@ -169,7 +181,7 @@ class APG(WholeNetwork):
 
     def _phase_a(self, task: Task, upper: list[Tensor], random: torch.Generator) -> None:
         config, vit, block = self.config, self.backbone, self.config.generator_block
-        own, optimiser = self._start(task, upper)
+        trained, optimiser = self._start(task, upper)
         pool = Knowledge(self.kept, config.knowledge_batch, vit.device) if task.index else None
         lower = None
         if is_plain(config) and not config.distort:
@@ -183,31 +195,31 @@ class APG(WholeNetwork):
             def finish(prompts: Tensor | None) -> Tensor:
                 return vit.finish(x, block, inputs=prompts, tokens=batch.tokens)
 
-            seen, joined = Seen(x[:, 0], labels, targets, finish), self._joined(own)
+            seen, joined = Seen(x[:, 0], labels, targets, finish), self._joined(trained)
             recalled = pool.draw(random) if pool else None
             return self._weighted(losses(joined, loss_weights(config), seen, recalled, dropout))
 
         if pool or loss_weights(config).keys() - {"conc", "cona"}:
             self.minimise(task, loss, optimiser, phase="phase A", passes=1.1)
-            self._keep(own)
+            self._keep(trained)
 
     def _phase_b(self, task: Task, random: torch.Generator) -> bool:
         """Whether it changed the generator. After the first task it trains only the head."""
         config, log = self.config, self.training_log
         wanted = loss_weights(config).keys() & ({"conc", "cona"} if task.index else {"conc"})
-        own, optimiser = self._start(task, [])
+        trained, optimiser = self._start(task, [])
         pool = Knowledge(self.kept, config.knowledge_batch, self.bank.device)
         epochs = config.knowledge_epochs + config.knowledge_growth * task.index
         steps = math.ceil(epochs * config.knowledge_draws / pool.per_class) if wanted else 0
         for epoch, some in enumerate(torch.arange(steps).chunk(epochs) if steps else (), 1):
             terms = []
             for step in some.tolist():
-                found = losses(self._joined(own), wanted, None, pool.draw(random))
+                found = losses(self._joined(trained), wanted, None, pool.draw(random))
                 rate = warm_cosine(step / steps, min(5 / epochs, 0.25), 0.01, 0.1)
                 terms.append(optimiser.step([self._weighted(found)], rate))
                 progress.advance(log.stage("phase B"), 0)
             log.end_epoch("phase B", epoch, terms, optimiser)
-        self._keep(own)
+        self._keep(trained)
         return "cona" in wanted
 
     def _start(self, task: Task, upper: list[Tensor]) -> tuple[State, Optimiser]:
@@ -220,13 +232,13 @@ class APG(WholeNetwork):
         groups = [([*head.values()], self.config.head_lr), ([*rest.values()], self.config.lr)]
         return head | rest, self._optimiser([*groups, (upper, _UPPER_LR)])
 
-    def _joined(self, own: State) -> State:
-        if "candidates" not in own:
-            return own
-        return own | {"candidates": torch.cat([self._old, own["candidates"]])}
+    def _joined(self, trained: State) -> State:
+        if "candidates" not in trained:
+            return trained
+        return trained | {"candidates": torch.cat([self._old, trained["candidates"]])}
 
-    def _keep(self, own: State) -> None:
-        self.kept |= {name: t.detach().cpu() for name, t in self._joined(own).items()}
+    def _keep(self, trained: State) -> None:
+        self.kept |= {name: t.detach().cpu() for name, t in self._joined(trained).items()}
 
     def _generator(self) -> State:
         names = parts.GENERATOR, "candidates"
@@ -251,18 +263,20 @@ class APG(WholeNetwork):
 
     def _memorise(self, task: Task) -> None:
         queries, features = self._pass(task.images)
-        own = self._generator()
-        prompts = parts.generate(own, queries).prompts if own else queries[:, None][:, :0]
+        generator = self._generator()
+        prompts = (
+            parts.generate(generator, queries).prompts if generator else queries[:, None][:, :0]
+        )
         self.kept |= memorise(self.kept, task, queries, features, prompts)
 
     def _pass(self, images: Sequence[Image]) -> tuple[Tensor, ...]:
         """Each image's query and feature."""
         vit, block = self.backbone, self.config.generator_block
-        own = {name: send(tensor, vit.device) for name, tensor in self._generator().items()}
+        generator = {name: send(tensor, vit.device) for name, tensor in self._generator().items()}
 
         def forward(pixels: Tensor, rows: Tensor) -> Tensor:
             x = self._lower(images, pixels, rows)
-            prompts = parts.generate(own, x[:, 0]).prompts if own else None
+            prompts = parts.generate(generator, x[:, 0]).prompts if generator else None
             return torch.stack([x[:, 0], vit.finish(x, block, inputs=prompts)], dim=1)
 
         return self.bank.passing(images, forward, torch.arange(len(images))).unbind(1)
@@ -301,15 +315,7 @@ class APG(WholeNetwork):
         return rest | {"losses": loss_weights(config)}
 
     @classmethod
-    def cost_in_passes(cls, config: Config, load: Load) -> float:
-        """The blocks below the generator are about half, and need no gradient."""
-        lower = 0 if is_plain(config) and not config.distort else config.epochs
-        first = PASSES * (config.first_epochs or 0) * from_scratch(config)
-        first *= 0.5 if config.first_task else 1 / config.tasks
-        return load.train * (1.1 * config.epochs + lower / 2 + 3 + first) + load.retested
-
-    @classmethod
     def variant_title(cls, config: Config) -> str:
-        off = ["generator"] * (not config.generated_prompts)
+        off = [] if config.generated_prompts else ["generator"]
         off += [LOSSES[k] for k in possible_losses(config) if k not in loss_weights(config)]
         return f"APG without {', '.join(off)}" if off else cls.title

@@ -1,51 +1,47 @@
 """Within-task prediction (WTP, Eq. 10): a task's prompt, with the ensemble and CR (Eq. 9)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from hidekit.backbone import modules
+from hidekit.backbone.bank import Bank
 from hidekit.core.hardware import generator, send
-from hidekit.core.settings import Count, Positive, Rows, UpTo
+from hidekit.core.settings import Rows
+from hidekit.core.tensors import State
 from hidekit.data.images import Image
 from hidekit.data.stream import Task
-from hidekit.methods.base import Method, unpack
+from hidekit.methods.base import Config, Method, unpack
 from hidekit.methods.heads import new_head
-from hidekit.methods.optimiser import Optimiser, Terms
-from hidekit.methods.trainer import Batch
+from hidekit.methods.optimiser import Terms
+from hidekit.methods.trainer import Batch, Loop, Prefix
 
-
-class Prompt:
-    prompt_length: Rows = 5
-    prompt_scale: Positive = 1.0
-
-
-class Prefix(Prompt):
-    prompt_blocks: Count = 5
-    prefix: Literal["output", "input"] = "output"
+LEARNED = "learned."  # How the names of the kept tensors begin that no readout affects.
 
 
 class Learned(NamedTuple):
     """What training on one task yields. No readout setting affects it."""
 
     prompt: Tensor  # p_t, or another module: [blocks, parts, rows, width]
-    own: Tensor  # e_t, which later prompts inherit
+    own: Tensor  # e_t, the task's own part of p_t, which later prompts inherit
     weight: Tensor  # The task's rows of the head: [classes, width]
     bias: Tensor
     key: Tensor  # [width]
     means: Tensor  # Instructed class means, for later tasks' CR: [classes, width]
 
 
-def ensemble(own: Tensor, earlier: Sequence[Tensor], kind: str, alpha: float) -> Tensor:
+def ensemble(latest: Tensor, earlier: Sequence[Tensor], kind: str, alpha: float) -> Tensor:
     """p_t = α·Σ e_i + (1 − α)·e_t, as in Section 4.2. The released code averages the e_i."""
     if kind == "none" or not earlier:
-        return own
+        return latest
     total = torch.stack(list(earlier)).sum(0)
-    return alpha * (total if kind == "sum" else total / len(earlier)) + (1 - alpha) * own
+    return alpha * (total if kind == "sum" else total / len(earlier)) + (1 - alpha) * latest
 
 
 def cr_paper(features: Tensor, old_means: Tensor, temperature: float) -> Tensor:
@@ -65,13 +61,24 @@ def cr_code(features: Tensor, old_means: Tensor, temperature: float) -> Tensor:
 class WithinTask(Method):
     """Each task trains a prompt, which starts from the last one and then never changes."""
 
-    reusable = "learned."
-
-    class Settings(Prefix):
+    @dataclass
+    class Settings(Prefix, Loop):
         module: Literal["prefix", "input", "lora", "adapter", "film"] = "prefix"
         rank: Rows = 8
         ensemble: Literal["mean", "sum", "none"] = "mean"
-        alpha: Annotated[float, UpTo(1, from_zero=True)] = 0.1
+        alpha: Annotated[float, Field(ge=0, le=1)] = 0.1
+
+    def __init__(
+        self,
+        config: Config,
+        bank: Bank,
+        kept: State,
+        task_sizes: list[int],
+        reused: State | None = None,
+    ) -> None:
+        """`reused` holds the `LEARNED` tensors of a run that differs only in its readout."""
+        super().__init__(config, bank, kept, task_sizes)
+        self.reused = reused or {}
 
     @cached_property
     def learned(self) -> list[Learned]:
@@ -99,11 +106,11 @@ class WithinTask(Method):
         config, backbone = self.config, self.backbone
         earlier = [send(task.own, backbone.device) for task in self.learned]
         first = modules.start(config, backbone.width, generator(config.seed, "prompt"))
-        own = (earlier[-1].clone() if earlier else first.to(backbone.device)).requires_grad_()
+        latest = (earlier[-1].clone() if earlier else first.to(backbone.device)).requires_grad_()
         head = new_head(self, task)
 
         def mixed() -> Tensor:
-            return ensemble(own, earlier, config.ensemble, config.alpha)
+            return ensemble(latest, earlier, config.ensemble, config.alpha)
 
         def loss(batch: Batch) -> Terms:
             h = modules.instructed(
@@ -112,10 +119,9 @@ class WithinTask(Method):
             terms = {"cross-entropy": F.cross_entropy(F.linear(h, *head), batch.labels)}
             return terms | self.regularisation(h, batch.labels + task.classes.start)
 
-        groups = [([own], config.lr), ([*head], config.head_lr)]
-        optimiser = Optimiser(groups, self.bank.precision, clip=config.clip)
-        self.minimise(task, loss, optimiser, phase="WTP")
-        prompt, e, weight, bias = (tensor.detach().cpu() for tensor in (mixed(), own, *head))
+        groups = [([latest], config.lr), ([*head], config.head_lr)]
+        self.minimise(task, loss, self.optimiser(groups), phase="WTP")
+        prompt, e, weight, bias = (tensor.detach().cpu() for tensor in (mixed(), latest, *head))
         # The released code keeps the mixture in place of e_t.
         e = prompt if config.ensemble == "mean" else e
         return Learned(prompt, e, weight, bias, bias[:0], weight[:0])
