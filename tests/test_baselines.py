@@ -235,7 +235,7 @@ def deep(tiny, tmp_path_factory):
 def test_every_paper_recipe_takes_a_few_steps_on_a_tiny_model(tiny, deep, monkeypatch):
     wanted = [{"method": method, "data": "cifar100"} for method in METHODS]
     study = hidekit.study.Study("paper")
-    cells = [cell for name in study._chosen(()) for cell in study._asked(name)]
+    cells = study.cells()
     small = {key: tiny[key] for key in ("data", "image_size", "projection", "precision", "device")}
     small |= {"backbone": deep, "tasks": 2, "epochs": 1, "align_steps": 5, "train_per_class": 4}
     small |= {"first_task": None, "generator_block": 3, "knowledge_draws": 8, "scenario": "class"}

@@ -1,19 +1,30 @@
 import json
+import re
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
+import torch
 from helpers import METHODS, ROOT, SHARED, needs_shared, write_backbone, write_class
-from test_variants import NearestHead
+from IPython.core.interactiveshell import InteractiveShell
 
 import hidekit
-from hidekit import HidekitError
+from hidekit import HidekitError, figures, probes
 from hidekit.backbone.weights import SHAPES
 from hidekit.core import downloads
 from hidekit.runs.config import configure
 from hidekit.runs.engine import Job
 from hidekit.runs.records import config_of
-from hidekit.study import Study, judge, published, tabulate
+from hidekit.runs.sweep import METRICS
+from hidekit.study import Grid, NotRecorded, Study, judge, published, recorded, tabulate
+from hidekit.study.findings import Finding
+from hidekit.study.library import Library
+
+
+class NearestHead(hidekit.HiDe):
+    def head(self, classes):
+        return lambda features: -torch.cdist(features.double(), classes.means.double())
 
 
 @pytest.fixture
@@ -24,7 +35,7 @@ def no_runs(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def own(tiny, tmp_path_factory):
+def study_of_own_data(tiny, tmp_path_factory):
     return Study(**tiny, epochs=1, out=tmp_path_factory.mktemp("runs"))
 
 
@@ -47,7 +58,8 @@ def test_the_committed_figures_are_those_of_the_committed_records(no_runs):
 def test_compared_methods_train_alike_on_whole_images(scale):
     configs = [configure(scale, method=method) for method in METHODS]
     assert {config.keep_patches for config in configs} == {1}
-    assert scale == "paper" or len({(c.epochs, c.batch_size) for c in configs}) == 1
+    recipes = {(c.epochs, c.batch_size) for c in configs if c.method_class.trains}
+    assert scale == "paper" or len(recipes) == 1
     assert configure(scale, recipe="fast", head="trained").keep_patches == 1
 
 
@@ -59,64 +71,132 @@ def test_fresh_ignores_the_shipped_records(no_runs):
     assert seconds.min()["training"] > seconds.max()["readout"] > 0
 
 
-def test_a_missing_run_is_shown_as_not_run(tiny, tmp_path):
+def test_a_missing_run_is_left_out_with_its_cost_and_the_call_that_makes_it(tiny, tmp_path, capsys):
     study = Study(**tiny)
     study.reproduce("accuracy")
     markdown = next(f for f in study.export("table7") if f.suffix == ".md").read_text()
-    assert markdown.count("not run") == 6
-    with pytest.raises(HidekitError, match="reproduce it first"):
+    assert "| covariance |" in markdown
+    assert "centroids" not in markdown.partition("\n\n")[0]
+    said = capsys.readouterr().err
+    assert re.search(r'lacks variance, centroids .*reproduce\("table7"\).*about \d+ s here', said)
+    with pytest.raises(NotRecorded, match=r'reproduce\("cka"\)'):
         study.export("cka")
     study.save_records("records")
     (file,) = (tmp_path / "records").iterdir()
     assert json.loads(file.read_text())["config"]["backbone"] == "vit"
 
 
+@pytest.mark.parametrize("scale", ["laptop", "overnight", "paper"])
+def test_reading_never_trains(no_runs, scale):
+    study = Study(scale, fresh=True)
+    shown = study.draw("table3")
+    assert shown.item is None
+    assert 'study.reproduce("table3") makes those runs, in about' in shown.missing
+    assert 'study.reproduce("fig4")' in study.findings("fig4").text
+    assert study.read(["hide"]).empty
+    for read in (lambda: study.show("table3"), study.recorded):
+        with pytest.raises(NotRecorded, match="in about"):
+            read()
+
+
+def test_a_shipped_run_has_no_model_and_says_how_to_get_one(no_runs):
+    run = recorded("laptop", head="trained")
+    assert run.faa == Study("laptop").show("readouts").records[1]["faa"]
+    call = r"hidekit.run\(scale='laptop', head='trained'\) makes it, in about"
+    for use in (lambda: run.prompts, lambda: probes.embeddings(run, task=2)):
+        with pytest.raises(NotRecorded, match=call):
+            use()
+
+
+def test_an_edited_cell_is_what_its_name_then_means(tiny):
+    study = Study(**tiny | {"scale": "laptop"}, epochs=1)
+    grid = Grid(["ncm", NearestHead])
+    assert "NearestHead" in study.draw("table1", grid, lambda rows: (tabulate(rows), None)).missing
+    assert len(study.plan("table1")) == 2
+    study.reproduce("table1")
+    assert study.show("table1").mean.index.tolist() == ["Nearest mean", "NearestHead"]
+    assert len(study.records("table1")) == 2
+
+
+def test_a_setting_that_no_method_reads_is_warned_of(no_runs):
+    with pytest.warns(UserWarning, match="cr_weight has no effect on l2p"):
+        Study("laptop").runs(["l2p"], cr_weight=0.5)
+
+
+def test_a_cell_that_failed_is_left_out_of_the_export(no_runs, tmp_path, capsys, monkeypatch):
+    shell = InteractiveShell()
+    monkeypatch.setattr("hidekit.study.keeping.get_ipython", lambda: shell)
+    study = shell.user_ns["study"] = Study("laptop")
+    for name in ("table3", "table7"):
+        shell.run_cell(f"_ = study.draw({name!r})", cell_id=name)
+    shell.run_cell("a_mistake\n_ = study.draw('table3')", cell_id="table3")
+    study.save(tmp_path / "first")
+    assert "table3 is left out: its cell failed" in capsys.readouterr().out
+    assert {file.name.split("-")[0] for file in (tmp_path / "first").iterdir()} == {"table7"}
+    assert "ensemble" not in study.summary().data
+    shell.run_cell("_ = study.draw('table3')", cell_id="table3")
+    study.save(tmp_path / "second")
+    assert (tmp_path / "second" / "table3-laptop-findings.tex").is_file()
+
+
+def test_the_toggles_are_all_16_settings_on_both_backbones():
+    configs = [cell.config for cell in Study("overnight").cells("toggles")]
+    parts = {(c.backbone, c.ensemble, c.cr_weight, c.router, c.head) for c in configs}
+    both = ["sup-21k", "dino-1k"]
+    assert parts == set(
+        product(both, ["mean", "none"], [0.1, 0], ["tii", "keys"], ["tap", "trained"])
+    )
+
+
 def test_the_papers_tables_have_every_cell_in_the_released_recipe(no_runs):
     study = Study("paper")
-    planned = {
-        c.config.key() for name in ("table1", "table2", "table8") for c in study._asked(name)
-    }
+    planned = {cell.config.key() for cell in study.cells("table1", "table2", "table8")}
     cells = published().query("paper == 'hide' and table in ['1', '2', '8']")
     assert cells.groupby(["benchmark", "backbone", "method"]).ngroups == 50 + 25 + 10
     for data, backbone, method in cells[["benchmark", "backbone", "method"]].to_numpy():
         settings = {"data": data, "backbone": backbone, "method": method, "recipe": "released"}
         assert {configure("paper", **settings, seed=seed).key() for seed in range(3)} <= planned
-    rates = {(cell.config.lr, cell.config.schedule) for cell in study._asked("table6")}
+    rates = {(cell.config.lr, cell.config.schedule) for cell in study.cells("table6")}
     assert rates == {(0.001, "quarter-cosine"), (0.001, "constant"), (0.005, "constant")}
 
 
 @pytest.mark.parametrize("name", [*"12568", "3-grid", "4-grid", "7-grid", "-a2", "-a4", "-a5"])
 def test_a_published_value_stands_beside_ours_and_never_in_its_place(no_runs, monkeypatch, name):
-    monkeypatch.setattr(Study, "reproduce", lambda *_: None)
+    stand_in = recorded("laptop")
+    monkeypatch.setattr(Library, "get", lambda *_: stand_in)
+    monkeypatch.setattr(Study, "seeds", [0])
     table, number = Study("paper").show(f"table{name}"), name.strip("-").split("-")[0].upper()
     theirs = table.data.filter(like="Paper").to_numpy().ravel()
     rows = published().query("table == @number and backbone != 'tiny-imagenet'")
     rows = rows[rows["metric"].isin(["faa", "average_accuracy", "last_accuracy"])]
     assert sorted(theirs[~np.isnan(theirs)]) == sorted(rows["value"]), number
-    assert table.markdown().count("not run") == table.mean.size
+    assert all(re.search("Paper: (FAA|Avg|Last)", c) for c in table.data.filter(like="Paper"))
+    assert set(table.mean.to_numpy().ravel()) <= {stand_in.record[metric] for metric in METRICS}
 
 
-def test_a_small_scale_runs_the_rest_of_the_grid_only_if_asked(no_runs):
-    study = Study("laptop")
-    assert study.plan("table8").empty
-    assert len(Study("laptop", whole_grid=True).plan("table8")) == 12
-    whole = ("whole-benchmark", "whole-rates")
-    assert Study("overnight", fresh=True).plan(*whole).empty
-    assert len(Study("overnight", fresh=True, whole_grid=True).plan(*whole)) == 14 + 5 + 4
-    assert "Not run at laptop scale" in study.findings("table8").text
-    study.reproduce("table2")
-    assert "not run" in study.export("table2")[1].read_text()
+def test_a_small_scale_makes_the_rest_of_the_grid_only_if_asked(no_runs, monkeypatch):
+    monkeypatch.setattr(Library, "seconds", lambda *_, **__: 1)
+
+    def planned(study, *names):
+        return " ".join(study.plan(*names)["run"])
+
+    usual = planned(Study("laptop", fresh=True))
+    assert not re.search("imagenet-r|five-datasets|cub200|eurosat|sup-21k", usual)
+    assert "five-datasets" in planned(Study("laptop", fresh=True), "table8")
+    whole = planned(Study("laptop", fresh=True, whole_grid=True))
+    assert all(name in whole for name in ("imagenet-r", "five-datasets", "eurosat", "sup-21k"))
+    assert "train_per_class=None" not in planned(Study("overnight", fresh=True))
     with pytest.raises(HidekitError, match="only at laptop scale"):
         Study("demo").plan("tuning")
 
 
 def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
     tries = {}
-    for cell in Study("laptop")._asked("tuning"):
+    for cell in Study("laptop").cells("tuning"):
         assert cell.config.split == "validation"
         tries.setdefault((cell.config.method, cell.config.backbone), set()).add(cell.config.key())
     trained = {m for m in METHODS if configure(method=m).method_class.trains} - {"naive", "sprompt"}
-    fig2 = {(cell.config.method, cell.config.backbone) for cell in Study("laptop")._asked("fig2")}
+    fig2 = {(cell.config.method, cell.config.backbone) for cell in Study("laptop").cells("fig2")}
     on_both = {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
     assert set(tries) == on_both | {(m, b) for m, b in fig2 if m in trained}
     assert set(map(len, tries.values())) == {4}
@@ -126,7 +206,7 @@ BACKBONES_OF_FIG2 = ("dinov2-small", "facebook/dinov2-base", "sup-21k")
 
 
 def test_fig2_has_two_pretrainings_of_one_size(no_runs):
-    configs = {cell.config.backbone: cell.config for cell in Study("laptop")._asked("fig2")}
+    configs = {cell.config.backbone: cell.config for cell in Study("laptop").cells("fig2")}
     assert tuple(configs) == BACKBONES_OF_FIG2
     sizes = {
         (*SHAPES[name][:2], configs[name].image_size / SHAPES[name][2], configs[name].epochs)
@@ -152,20 +232,31 @@ NEED_OTHER_DATA += ("whole-benchmark", "whole-rates")
 
 
 def test_every_figure_draws_on_a_users_own_data_and_exports_without_the_backbone(
-    own, forbid_backbone
+    study_of_own_data, forbid_backbone
 ):
+    study = study_of_own_data
     names = [name for name in Study.names if name not in (*NEED_OTHER_DATA, "from-scratch", "umap")]
-    findings = own.findings(*names).text
-    assert "| Does one head beat a head for each task? | – | " in findings
-    assert "shipped" not in findings
+    study.reproduce(*names)
     forbid_backbone()
-    coda = own.run(method="coda")
-    assert own.show("table1").mean.loc["CODA-Prompt", "FAA"] == coda.faa
-    assert len(own.export("leakage", "cka", "table1")) == 5 + 5 + 4
+    findings = study.findings(*names)
+    assert "Does one head beat a head for each task?" in findings.data["question"].tolist()
+    assert "shipped" not in findings.text
+    assert "lacks" not in findings.text
+    assert study.show("table1").mean.loc["CODA-Prompt", "FAA"] == study.run(method="coda").faa
+    assert {file.suffix for file in study.export("cka")} >= {".pdf", ".tex"}
 
 
-def test_a_method_added_to_a_list_is_in_the_table_and_the_findings(own):
-    results = own.runs(["hide", NearestHead], seed=[0, 1])
+def test_the_verdict_under_an_embedding_is_about_the_classes_shown(trained):
+    chosen = trained.classes[1:4]
+    scores = probes.separation_by_class(trained, chosen).set_index("class")
+    assert sorted(scores.index) == sorted(chosen)
+    shown = probes.embeddings(trained, classes=chosen).groupby("features")["separation"].first()
+    assert scores["uninstructed"].mean() == pytest.approx(shown["uninstructed"], abs=1e-5)
+    assert scores["own"].mean() == pytest.approx(shown["own prompt"], abs=1e-5)
+
+
+def test_a_method_added_to_a_list_is_in_the_table_and_the_findings(study_of_own_data):
+    results = study_of_own_data.runs(["hide", NearestHead], seed=[0, 1])
     assert tabulate(results).mean.index.tolist() == ["HiDe-Prompt", "NearestHead"]
     text = judge(results, {"Is it better?": ("NearestHead", "HiDe-Prompt")}).text
     gap = hidekit.compare(results["run"][1::2], results["run"][::2])
@@ -173,17 +264,46 @@ def test_a_method_added_to_a_list_is_in_the_table_and_the_findings(own):
     assert "2 seeds · 4 runs made here" in text
 
 
-@pytest.mark.parametrize(("wrong", "word"), [(30, "yes"), (-30, "no"), (1, "too close to tell")])
-def test_a_verdict_follows_the_interval(own, wrong, word):
-    results = own.runs({"a": {}, "b": {}})
-    right = [np.arange(72) >= max(0, sign * wrong) for sign in (-1, 1)]
-    marks = [["".join(map(str, own)) for own in m.astype(int).reshape(6, 12)] for m in right]
-    changes = [{"correct": m, "faa": 100 * r.mean()} for m, r in zip(marks, right, strict=True)]
-    results["run"] = [run.record | new for run, new in zip(results["run"], changes, strict=True)]
-    assert f"**{word}**" in judge(results, {"?": ("a", "b")}).text
+@pytest.mark.parametrize(
+    ("low", "high", "paper", "verdict", "match"),
+    [
+        (-0.9, 0.1, 2.8, "too close to tell", "no, smaller"),
+        (-1, 3, 2.8, "too close to tell", "not ruled out"),
+        (2, 3, 2.8, "yes", "yes"),
+        (4, 5, 2.8, "yes", "no, larger"),
+        (1, 2, 2.8, "yes", "no, smaller"),
+        (-5, -4, 2.8, "no", "no, opposite"),
+        (-5, -4, -4.5, "no", "yes"),
+        (-4, 0.2, 0.5, "too close to tell", "no, smaller"),
+        (1, 2, np.nan, "yes", ""),
+    ],
+)
+def test_a_verdict_says_if_there_is_an_effect_and_if_it_is_the_papers(
+    low, high, paper, verdict, match
+):
+    finding = Finding("?", (low + high) / 2, low, high, paper=paper)
+    assert (finding.verdict, finding.match) == (verdict, match)
 
 
-def test_each_row_says_whose_runs_it_has(no_runs, own):
+def test_findings_hold_our_difference_and_the_papers_and_export_with_intervals(no_runs):
+    results = Study("overnight").read(["coda", "hide"], backbone="sup-21k")
+    findings = judge(results, {"Is 5% & more?": ("HiDe-Prompt", "CODA-Prompt")}, paper="1")
+    (row,) = findings.rows
+    assert row.difference == pytest.approx(results["faa"][1] - results["faa"][0])
+    assert row.paper == pytest.approx(92.61 - 86.94)
+    latex = figures.export(findings, "findings")[0].read_text()
+    assert r"Is 5\% \& more?" in latex
+    assert f"({row.low:+.1f} to {row.high:+.1f})" in latex
+    assert "two runs" in findings.text
+
+
+def test_a_variant_under_another_name_gets_no_published_value(no_runs):
+    variants = {"HiDe-Prompt": {}, "No TAP": {"head": "trained"}}
+    table = tabulate(Study("overnight").read(variants), paper="1")
+    assert table.data["Paper: FAA"].fillna(0).tolist() == [92.61, 0]
+
+
+def test_each_row_says_whose_runs_it_has(no_runs):
     results = Study("laptop").runs(["hide", "lda"])
     assert set(results["source"]) == {"shipped"}
     mine = dict(results["run"][0].record, source="made here", id="mine")

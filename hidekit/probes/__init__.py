@@ -9,6 +9,7 @@ from hidekit.probes.embedding import (
     embeddings,
     generated_prompts,
     separation,
+    separation_by_class,
     separation_by_task,
 )
 from hidekit.probes.hierarchy import decompose, decomposition
@@ -40,6 +41,7 @@ __all__ = [
     "prompt_attention",
     "prompt_selection",
     "separation",
+    "separation_by_class",
     "separation_by_task",
     "task_confusion",
     "task_identity",

@@ -1,6 +1,7 @@
 """Two-dimensional pictures of features, and a score so that a picture is not the only evidence."""
 
 import hashlib
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,16 +11,18 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
+from hidekit.core import progress
 from hidekit.core.errors import HidekitError, check_choice
-from hidekit.data.stream import class_ranges
-from hidekit.methods.apg.method import STAGES_KEPT
-from hidekit.methods.hide.wtp import WithinTask
+from hidekit.data.stream import Split, class_ranges
+from hidekit.methods.apg.method import APG, STAGES_KEPT
+from hidekit.methods.hide.prompts import TaskPrompts
 from hidekit.probes.access import features_by_task, index_of, probe, view
 from hidekit.probes.arrays import as_array, as_features, check_same_length
 from hidekit.runs.run import Run
 
 MINIMUM_POINTS = 10
 METHODS = {"tsne": "t-SNE", "umap": "UMAP"}
+_TOO_FEW = "Separation needs at least 2 classes, and 2 images in one of them."
 _KEPT = 256
 _cache: dict[tuple[Any, ...], np.ndarray] = {}
 
@@ -54,6 +57,8 @@ def _tsne(points: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _umap(points: np.ndarray, seed: int) -> np.ndarray:
+    if "umap" not in sys.modules:
+        progress.say("UMAP is compiling, which takes about a minute the first time.")
     # UMAP warns of options that are not in use. It also resets the OpenMP thread count, which torch
     # shares and on which a run's last bits depend; leaving the limit puts that back.
     with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "openmp"):
@@ -66,13 +71,17 @@ def _umap(points: np.ndarray, seed: int) -> np.ndarray:
 
 
 def separation(features: Any, labels: Any) -> float:
-    """The classes' mean silhouette by cosine distance, in the full space: 1 is best, 0 overlaps."""
+    """The classes' mean silhouette by cosine distance, in the full space.
+
+    It is 1 if they are far apart, 0 if they overlap, and down to −1 if images lie nearer to another
+    class than to their own.
+    """
     from sklearn.metrics import silhouette_score
 
     points, names = as_features(features, "features"), as_array(labels)
     check_same_length(features=points, labels=names)
     if not 2 <= len(np.unique(names)) < len(names):
-        raise HidekitError("Separation needs at least 2 classes, and 2 images in one of them.")
+        raise HidekitError(_TOO_FEW)
     return float(silhouette_score(points, names, metric="cosine"))
 
 
@@ -83,11 +92,41 @@ def _separation_if_any(features: Any, labels: list[Any]) -> float:
 @probe
 def separation_by_task(run: Run) -> pd.DataFrame:
     """The separation of each task's classes, `uninstructed` and under their `own` prompt."""
-    rows = [
-        (task, _separation_if_any(plain, labels.tolist()), _separation_if_any(own, labels.tolist()))
-        for task, (plain, own, labels) in enumerate(features_by_task(run), 1)
-    ]
+    rows = []
+    for task, (plain, prompted, labels) in enumerate(features_by_task(run), 1):
+        scores = [_separation_if_any(features, labels.tolist()) for features in (plain, prompted)]
+        rows.append((task, *scores))
     return pd.DataFrame(rows, columns=["task", "uninstructed", "own"])
+
+
+@probe
+@torch.no_grad()
+def separation_by_class(run: Run, classes: Sequence[str | int]) -> pd.DataFrame:
+    """Each of `classes`' mean silhouette among them, `uninstructed` and under its `own` prompt."""
+    from sklearn.metrics import silhouette_samples
+
+    model, test = view(run)
+    test = _of_classes(run, test, classes)
+    names = [run._stream.classes[label] for label in test.labels.tolist()]
+    if not 2 <= len(set(names)) < len(names):
+        raise HidekitError(_TOO_FEW)
+    spaces = {
+        "uninstructed": model._bank.uninstructed(test.images),
+        "own": model.features_in_tasks(test.images, test.tasks),
+    }
+    scores = {
+        space: silhouette_samples(as_features(features, "features"), names, metric="cosine")
+        for space, features in spaces.items()
+    }
+    return pd.DataFrame({"class": names, **scores}).groupby("class", as_index=False).mean()
+
+
+def _of_classes(run: Run, test: Split, classes: Sequence[str | int]) -> Split:
+    given = [classes] if isinstance(classes, str | int) else classes
+    wanted = [str(name) for name in given]
+    for name in wanted:
+        check_choice("class", name, run.classes)
+    return test.select(torch.tensor(np.isin(run._stream.classes, wanted))[test.labels])
 
 
 @probe
@@ -108,17 +147,14 @@ def embeddings(
     """
     model, test = view(run)
     if classes is not None:
-        wanted = [*map(str, [classes] if isinstance(classes, str | int) else classes)]
-        for name in wanted:
-            check_choice("class", name, run.classes)
-        test = test.select(torch.tensor(np.isin(run._stream.classes, wanted))[test.labels])
+        test = _of_classes(run, test, classes)
     elif task is not None:
         test = test.select(test.tasks == index_of("task", task, len(model.task_sizes)))
     if len(test) < MINIMUM_POINTS:
         raise HidekitError(
             f"An embedding needs at least {MINIMUM_POINTS} images, not {len(test)}; add classes."
         )
-    per_task = range(1, len(model.task_sizes) + 1) if isinstance(model, WithinTask) else ()
+    per_task = range(1, len(model.task_sizes) + 1) if isinstance(model, TaskPrompts) else ()
     check_choice("prompt", prompt, ("none", "own", "routed", *per_task))
 
     spaces = {"uninstructed": model._bank.uninstructed(test.images)}
@@ -141,7 +177,7 @@ def generated_prompts(run: Run, *, method: str = "tsne", seed: int = 0) -> pd.Da
 
     It takes about ten classes, the first of each task, and at most 20 images of each.
     """
-    model, test = view(run, "generator")
+    model, test = view(run, APG)
     if not run.config.generated_prompts:
         raise HidekitError("This needs a generator, and the run has generated_prompts=0.")
     tasks, frames = class_ranges(model.task_sizes), []

@@ -1,67 +1,68 @@
 """HiDe-Prompt's parts, switched on and off."""
 
-from typing import Any
+from itertools import product
 
 import pandas as pd
-import seaborn as sns
 
 from hidekit import figures, probes
+from hidekit.study.definitions import Declare, Drawn, Figure, figure
 from hidekit.study.findings import judge, judge_tasks
-from hidekit.study.grid import Grid, Shown, figure
+from hidekit.study.grid import Grid
+from hidekit.study.scope import Scope
 from hidekit.study.tables import tabulate
 
 
-def _whole(name: str, *backbones: str) -> Any:
-    """The same table on every data set and backbone that the paper has it for."""
-    return figure(
-        name,
-        partial=True,
-        scales=["paper"],
-        axes=lambda study: {
-            "data": study.benchmarks("cifar100", "imagenet-r"),
-            "backbone": study.backbones(*backbones),
-        },
-    )
-
-
 @figure("accuracy")
-def accuracy(study: Grid) -> Shown:
-    run = study.run(method="hide")
-    drops = [row[-1] - last for row, last in zip(run.accuracy[:-1], run.accuracy[-1], strict=False)]
-    findings = judge_tasks({"Do tasks lose accuracy as later ones arrive?": drops}, run)
-    return study.keep("accuracy", run.plot(), findings)
+def accuracy(study: Scope) -> Figure:
+    grid = Grid(["hide"])
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        (run,) = results["run"]
+        when_new = pd.Series([row[-1] for row in run.accuracy[:-1]], dtype=float)
+        drops = {"Do tasks lose accuracy as later ones arrive?": when_new - run.accuracy[-1][:-1]}
+        return run.plot(), judge_tasks(drops, run)
+
+    return Figure(grid, draw)
 
 
 @figure("baselines")
-def baselines(study: Grid) -> Shown:
+def baselines(study: Scope) -> Figure:
     METHODS = ["hide", "linear", "ncm", "lda", "ranpac-frozen"]
 
-    results = study.runs(METHODS, seed=study.seeds)
-    first, *others = results["variant"].unique()
-    claims = {f"Does {first} beat {other}?": (first, other) for other in others}
-    return study.keep("baselines", figures.comparison(results), judge(results, claims))
+    grid = Grid(METHODS, seed=study.seeds)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        first, *others = grid.variants
+        claims = {f"Does {first} beat {other}?": (first, other) for other in others}
+        return figures.comparison(results), judge(results, claims)
+
+    return Figure(grid, draw)
 
 
 @figure("readouts")
-def readouts(study: Grid) -> Shown:
+def readouts(study: Scope) -> Figure:
     VARIANTS = {
         "WTP+CR": {"router": "keys", "head": "trained"},
         "WTP+TII+CR": {"head": "trained"},
         "WTP+TAP+CR": {"router": "keys"},
         "HiDe-Prompt": {},
     }
-
-    results = study.runs(VARIANTS)
-    claims = {
+    CLAIMS = {
         "Does TII alone help?": ("WTP+TII+CR", "WTP+CR"),
         "Does TAP alone help?": ("WTP+TAP+CR", "WTP+CR"),
         "Does TII help once TAP is there?": ("HiDe-Prompt", "WTP+TAP+CR"),
     }
-    return study.keep("readouts", figures.comparison(results), judge(results, claims))
+
+    grid = Grid(VARIANTS)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        return figures.comparison(results), judge(results, CLAIMS)
+
+    return Figure(grid, draw)
 
 
-@figure("table3", partial=True)
-def table3(study: Grid) -> Shown:
+@figure("table3")
+def table3(study: Scope) -> Figure:
     VARIANTS = {
         "Naive": {"method": "naive"},
         "WTP": {"cr_weight": 0, "router": "keys", "head": "trained"},
@@ -70,89 +71,162 @@ def table3(study: Grid) -> Shown:
         "WTP+TII+TAP": {"cr_weight": 0},
         "WTP+TII+TAP+CR": {},
     }
-    SEEDS = study.seeds  # Or [0, 1, 2].
-
-    results = study.runs(VARIANTS, seed=SEEDS)
-    claims = {
+    CLAIMS = {
         "Does the prompt ensemble help?": ("WTP", "Naive"),
         "Does TII alone help?": ("WTP+TII", "WTP"),
         "Does TAP alone help?": ("WTP+TAP", "WTP"),
         "Does TII help once TAP is there?": ("WTP+TII+TAP", "WTP+TAP"),
         "Does CR help further?": ("WTP+TII+TAP+CR", "WTP+TII+TAP"),
     }
-    return study.keep("table3", tabulate(results, paper="3"), judge(results, claims, paper="3"))
+    SEEDS = study.seeds  # Or [0, 1, 2].
+
+    grid = Grid(VARIANTS, backbone=study.backbones("sup-21k", "dino-1k"), seed=SEEDS)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        return tabulate(results, paper="3"), judge(results, CLAIMS, paper="3")
+
+    return Figure(grid, draw)
 
 
-@figure("table4", partial=True)
-def table4(study: Grid) -> Shown:
-    WEIGHTS = [0, 0.001, 0.01, 0.1]
-    READOUTS = {"WTP": {"router": "keys", "head": "trained"}, "WTP+TII+TAP": {}}
+@figure("table3-gains")
+def table3_gains(study: Scope) -> Figure:
+    grid, draw_table = study.figure("table3")  # As its cell last declared it.
 
-    variants = {f"{k} λ={w}": {**v, "cr_weight": w} for k, v in READOUTS.items() for w in WEIGHTS}
-    results = study.runs(variants, seed=study.seeds)
+    def draw(results: pd.DataFrame) -> Drawn:
+        _, findings = draw_table(results)
+        plot = findings.plot("Gain in final accuracy") if findings else None
+        return plot, None
+
+    return Figure(grid, draw)
+
+
+@figure("toggles")
+def toggles(study: Scope) -> Figure:
+    """All 16 settings of the four parts, which take four trainings."""
+    when_off = {
+        "Ensemble": ("ensemble", "none"),
+        "CR": ("cr_weight", 0),
+        "TII": ("router", "keys"),
+        "TAP": ("head", "trained"),
+    }
+    variants = {}
+    for switches in product([False, True], repeat=len(when_off)):
+        on = [part for part, switch in zip(when_off, switches, strict=True) if switch]
+        off = dict(setting for part, setting in when_off.items() if part not in on)
+        variants[" + ".join(on) or "None of the parts"] = off
+    backbones = study.backbones("sup-21k", "dino-1k")
+    grid = Grid(variants, method="hide", backbone=backbones, seed=study.seeds)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        return figures.dot_plot(figures.estimates(results), results, col="backbone"), None
+
+    return Figure(grid, draw)
+
+
+@figure("table4")
+def table4(study: Scope) -> Figure:
+    weights = [0, 0.001, 0.01, 0.1]
+    readouts = {"WTP": {"router": "keys", "head": "trained"}, "WTP+TII+TAP": {}}
+    variants = {
+        f"{name} λ={weight}": {**settings, "cr_weight": weight}
+        for name, settings in readouts.items()
+        for weight in weights
+    }
     claims = {
         "Does WTP alone do better without CR?": ("WTP λ=0", "WTP λ=0.1"),
         "Does the full method do better with it?": ("WTP+TII+TAP λ=0.1", "WTP+TII+TAP λ=0"),
     }
-    table = tabulate(results, ["faa"], paper="4")
-    return study.keep("table4", table, judge(results, claims, paper="4"))
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        return tabulate(results, ["faa"], paper="4"), judge(results, claims, paper="4")
+
+    return Figure(Grid(variants, backbone=study.backbones("dino-1k"), seed=study.seeds), draw)
 
 
-@figure("table7", partial=True)
-def table7(study: Grid) -> Shown:
+@figure("table7")
+def table7(study: Scope) -> Figure:
     KINDS = ["covariance", "variance", "centroids"]
 
-    results = study.runs({kind: {"statistics": kind} for kind in KINDS}, seed=study.seeds)
-    claims = {f"Does the {KINDS[0]} beat the {kind}?": (KINDS[0], kind) for kind in KINDS[1:]}
-    return study.keep("table7", tabulate(results, paper="7"), judge(results, claims, paper="7"))
+    variants = {kind: {"statistics": kind} for kind in KINDS}
+    grid = Grid(variants, backbone=study.backbones("sup-21k", "dino-1k"), seed=study.seeds)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        first, *others = KINDS
+        claims = {f"Does the {first} beat the {kind}?": (first, kind) for kind in others}
+        return tabulate(results, paper="7"), judge(results, claims, paper="7")
+
+    return Figure(grid, draw)
 
 
-_whole("table3-grid")(table3)
-_whole("table4-grid", "ibot-1k", "dino-1k")(table4)
-_whole("table7-grid")(table7)
+def _register_whole(name: str, table: Declare, *backbones: str) -> None:
+    """The same table on every data set and backbone that the paper has it for."""
+
+    @figure(name, scales=["paper"])
+    def declare(study: Scope) -> Figure:
+        grid, draw = table(study)
+        data = study.benchmarks("cifar100", "imagenet-r")
+        axes = grid.axes | {"data": data, "backbone": study.backbones(*backbones)}
+        return Figure(Grid(grid.variants, **axes), draw)
+
+
+_register_whole("table3-grid", table3)
+_register_whole("table4-grid", table4, "ibot-1k", "dino-1k")
+_register_whole("table7-grid", table7)
 
 
 @figure("fig4")
-def fig4(study: Grid) -> Shown:
+def fig4(study: Scope) -> Figure:
     VARIANTS = {
         "Naive": {"method": "naive"},
         "WTP": {"cr_weight": 0, "router": "keys", "head": "trained"},
         "WTP+TII": {"cr_weight": 0, "head": "trained"},
     }
-    MEASURES = {"new_task_accuracy": "New-task accuracy", "task_accuracy": "Task identity"}
-
-    results = study.runs(VARIANTS, seed=study.seeds)
-    frame = results.rename(columns=MEASURES).melt(["variant", "seed"], [*MEASURES.values()])
-    grid = sns.catplot(frame, x="value", y="variant", hue="variant", col="variable", kind="bar")
-    grid.set_titles("{col_name}").set_axis_labels("Per cent", "")
-    claims = {
+    CLAIMS = {
         "Does the ensemble learn new tasks better?": ("WTP", "Naive", "new_task_accuracy"),
         "Does TII identify more tasks than keys do?": ("WTP+TII", "WTP", "task_accuracy"),
     }
-    plot = figures.finish(grid, frame, results, height=1.7)
-    return study.keep("fig4", plot, judge(results, claims))
+    MEASURES = {"new_task_accuracy": "New-task accuracy (%)", "task_accuracy": "Task identity (%)"}
+
+    grid = Grid(VARIANTS, backbone=study.backbones("sup-21k", "dino-1k"), seed=study.seeds)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        panels = {label: figures.estimates(results, key) for key, label in MEASURES.items()}
+        data = pd.concat(panels, names=["measure"]).reset_index("measure")
+        with figures.new_plot(data, results, 1.9, len(panels), sharey=True) as (plot, axes):
+            for ax, (label, frame) in zip(axes, panels.items(), strict=True):
+                figures.dots(frame, ax, hue="backbone", order=list(VARIANTS))
+                ax.set_xlabel(label)
+        return plot, judge(results, CLAIMS, claimed=True)
+
+    return Figure(grid, draw)
 
 
 @figure("task-confusion")
-def task_confusion(study: Grid) -> Shown:
+def task_confusion(study: Scope) -> Figure:
     ROUTERS = {"Keys": {"router": "keys"}, "TII": {"router": "tii"}}
 
-    results = study.runs(ROUTERS)
-    counts = {row.variant: probes.task_confusion(row.run) for row in results.itertuples()}
-    grid = sns.FacetGrid(results, col="variant", sharey=False).set_titles("{col_name}")
-    for name, ax in grid.axes_dict.items():
-        figures.confusion_matrix(counts[name], ax)
-    frame = pd.concat(counts, names=["router"]).stack().reset_index(name="images")
-    identity = {row.variant: probes.task_identity(row.run) for row in results.itertuples()}
-    for name, ax in grid.axes_dict.items():
-        ax.set_title(f"{name}: {identity[name]['task_accuracy'].iloc[-1]:.1f}% right")
-    claims = {"Does TII identify more tasks than keys do?": ("TII", "Keys", "task_accuracy")}
-    plot = figures.finish(grid, frame, results, height=2.7)
-    return study.keep("task-confusion", plot, judge(results, claims))
+    grid = Grid(ROUTERS, backbone=study.backbones("sup-21k", "dino-1k"))
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        counts = {}
+        for row in results.itertuples():
+            right = probes.task_identity(row.run)["task_accuracy"].iloc[-1]
+            name = f"{figures.title(row.backbone)}, {row.variant}:\n{right:.1f}% right"
+            counts[name] = probes.task_confusion(row.run)
+        data = pd.concat(counts, names=["router"]).stack().reset_index(name="images")
+        rows = 2 if len(counts) == 4 else 1
+        with figures.new_plot(data, results, 2.6 * rows, len(counts) // rows, rows) as (plot, axes):
+            for ax, (name, table) in zip(axes, counts.items(), strict=True):
+                figures.confusion_matrix(table, ax)
+                ax.set_title(name)
+        claims = {"Does TII identify more tasks than keys do?": ("TII", "Keys", "task_accuracy")}
+        return plot, judge(results, claims, claimed=True)
+
+    return Figure(grid, draw)
 
 
-@figure("decomposition", probes.decomposition)
-def decomposition(study: Grid) -> Shown:
+@figure("decomposition")
+def decomposition(study: Scope) -> Figure:
     VARIANTS = {
         "WTP+CR": {"router": "keys", "head": "trained"},
         "WTP+TII+CR": {"head": "trained"},
@@ -160,6 +234,12 @@ def decomposition(study: Grid) -> Shown:
         "HiDe-Prompt": {},
     }
 
-    results = study.runs(VARIANTS)
-    parts = pd.DataFrame([probes.decomposition(run) for run in results["run"]], results["variant"])
-    return study.keep("decomposition", figures.decomposition_plot(parts, results))
+    backbones = study.backbones("sup-21k", "dino-1k")
+    grid = Grid(VARIANTS, backbone=backbones, probes=[probes.decomposition])
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        names = results["backbone"].map(figures.title) + ", " + results["variant"]
+        parts = pd.DataFrame([probes.decomposition(run) for run in results["run"]], names)
+        return figures.decomposition_plot(parts, results), None
+
+    return Figure(grid, draw)

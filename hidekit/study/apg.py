@@ -1,34 +1,65 @@
 """The experiments of APG's supplement."""
 
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
 
+import pandas as pd
 import seaborn as sns
 
 from hidekit import figures, probes
+from hidekit.core.files import runs_folder
 from hidekit.methods.presets import Values
 from hidekit.runs.records import title
-from hidekit.runs.shelf import shape
-from hidekit.study.findings import judge
-from hidekit.study.grid import Grid, IfRecorded, Shown, figure
+from hidekit.runs.shelf import Shelf, shape
+from hidekit.study.definitions import SMALL_SCALES, Drawn, Figure, figure
+from hidekit.study.findings import judge, judge_tasks
+from hidekit.study.grid import Grid
+from hidekit.study.scope import Scope
 from hidekit.study.tables import tabulate
 
-_STAGES = ["average_accuracy", "last_accuracy"]
-_RIVALS = {title(name): {"method": name} for name in ("linear", "l2p", "dualprompt")}
-_APG = {
-    "APG without generator": {"method": "apg", "generated_prompts": 0},
-    "APG": {"method": "apg"},
-}
+_STAGES = {"average_accuracy": "Avg. over stages", "last_accuracy": "Last stage"}
 
 
-def swept(study: Grid) -> Values:
+def swept(study: Scope) -> Values:
     """The run that the sweeps vary. The supplement's is from scratch; a CPU's is pretrained."""
-    theirs = {"backbone": "scratch", "first_task": 50, "tasks": 11}
-    (own,) = study.streams({"": theirs if study.scale == "paper" else study.short}).values()
-    return {"method": "apg", **own}
+    stream = study.short
+    if study.scale == "paper":
+        stream = {"backbone": "scratch", "first_task": 50, "tasks": 11}
+    (settings,) = study.streams({"": stream}).values()
+    return {"method": "apg", **settings}
 
 
-@figure("table-a5", partial=True)
-def table_a5(study: Grid) -> Shown:
+@figure("table-a2", optional_at=SMALL_SCALES)
+def table_a2(study: Scope) -> Figure:
+    VARIANTS = {
+        "Linear (control)": {"method": "linear"},
+        "L2P": {"method": "l2p"},
+        "DualPrompt": {"method": "dualprompt"},
+        "HiDe-Prompt": {"method": "hide"},
+        "APG without generator": {"method": "apg", "generated_prompts": 0},
+        "APG": {"method": "apg"},
+    }
+    STREAMS: dict = {"EuroSAT B0-T5": {"data": "eurosat", "tasks": 5}}
+    if study.scale == "overnight":
+        STREAMS["EuroSAT B0-T5"]["train_per_class"] = 500
+    if study.scale == "paper" or study.whole_grid:
+        STREAMS["RESISC45 B0-T9"] = {"data": "resisc45", "tasks": 9}
+        VARIANTS[figures.title("joint")] = {"method": "joint"}
+
+    grid = Grid(VARIANTS, stream=study.streams(STREAMS), seed=study.seeds)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        others = [name for name in VARIANTS if name not in ("APG", figures.title("joint"))]
+        claims = {f"Does APG end above {name}?": ("APG", name, "last_accuracy") for name in others}
+        metrics = ["average_accuracy", "last_accuracy"]
+        table = tabulate(results, metrics, within="stream", paper="A2")
+        return table, judge(results, claims, paper="A2")
+
+    return Figure(grid, draw)
+
+
+@figure("table-a5")
+def table_a5(study: Scope) -> Figure:
     VARIANTS = {
         "c-1: L_cls alone": {"generated_prompts": 0, "conc_weight": 0},
         "c-2: and L_conC": {"generated_prompts": 0},
@@ -38,108 +69,140 @@ def table_a5(study: Grid) -> Shown:
         "c-6: all but L_conA": {"cona_weight": 0},
         "Full": {},
     }
-    stream = study.short
+    STREAM = study.short
     if study.scale == "paper":
-        stream = {"backbone": "scratch", "first_task": 50, "tasks": 11}
+        STREAM = {"backbone": "scratch", "first_task": 50, "tasks": 11}
 
-    results = study.runs(
-        VARIANTS, method="apg", stream=study.streams({"": stream}), seed=study.seeds
-    )
-    c1, c2, c3, *_, c6, full = VARIANTS
-    claims = {
-        "Does L_conC guard the head?": (c2, c1, "average_accuracy"),
-        "Does the generator help?": (c3, c2, "average_accuracy"),
-        "Does L_conA help?": (full, c6, "average_accuracy"),
-        "Do L_attn and L_tri help?": (full, c3, "average_accuracy"),
-    }
-    table = tabulate(results, ["average_accuracy", "last_accuracy"], paper="A5")
-    return study.keep("table-a5", table, judge(results, claims, paper="A5"))
+    grid = Grid(VARIANTS, method="apg", stream=study.streams({"": STREAM}), seed=study.seeds)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        c1, c2, c3, *_, c6, full = VARIANTS
+        claims = {
+            "Does L_conC guard the head?": (c2, c1, "average_accuracy"),
+            "Does the generator help?": (c3, c2, "average_accuracy"),
+            "Does L_conA help?": (full, c6, "average_accuracy"),
+            "Do L_attn and L_tri help?": (full, c3, "average_accuracy"),
+        }
+        table = tabulate(results, ["average_accuracy", "last_accuracy"], paper="A5")
+        return table, judge(results, claims, paper="A5")
+
+    return Figure(grid, draw)
 
 
 @figure("fig-a2")
-def fig_a2(study: Grid) -> Shown:
-    depth = shape(study.config, None)[1]
-    if study.config.backbone.startswith("/"):  # Only its files can tell.
-        depth = shape(study.config, getattr(study._library().job(study.config), "bank", None))[1]
-    blocks = (7, 8, 9, 10) if study.scale == "paper" else (4, 6, 8, 10)
-    values = {"generator_block": sorted({max(1, block * depth // 12) for block in blocks})}
-    values["generated_prompts"] = [0, 1, 2, 4]
-    results = study.runs({f"{k}={v}": {k: v} for k in values for v in values[k]}, **swept(study))
-    results[["setting", "value"]] = results["variant"].str.split("=", expand=True)
-    frame = results.astype({"value": int}).melt(["setting", "value"], _STAGES, "metric", "accuracy")
-    looks = {"hue": "metric", "style": "metric", "markers": True, "facet_kws": {"sharex": False}}
-    grid = sns.relplot(frame, x="value", y="accuracy", col="setting", kind="line", **looks)
-    grid.set_titles("{col_name}").set_axis_labels("", "Accuracy (%)")
-    return Shown(figures.finish(grid, frame, results))
+def fig_a2(study: Scope) -> Figure:
+    """The generator's block, and its number of prompts."""
+    job = None
+    if study.config.backbone.startswith("/"):  # Only its files can tell its depth.
+        job = Shelf(runs_folder()).job(study.config)
+    _, depth, _ = shape(study.config, job.bank if job else None)
+    of_twelve = (7, 8, 9, 10) if study.scale == "paper" else (4, 6, 8, 10)
+    values = {
+        "generator_block": sorted({max(1, block * depth // 12) for block in of_twelve}),
+        "generated_prompts": [0, 1, 2, 4],
+    }
+    variants = {f"{key}={value}": {key: value} for key in values for value in values[key]}
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        results[["setting", "value"]] = results["variant"].str.split("=", expand=True)
+        frame = results.astype({"value": int}).rename(columns=_STAGES)
+        frame = frame.melt(["setting", "value"], list(_STAGES.values()), "metric", "accuracy")
+        looks = {
+            "hue": "metric",
+            "style": "metric",
+            "markers": True,
+            "facet_kws": {"sharex": False},
+        }
+        panels = sns.relplot(frame, x="value", y="accuracy", col="setting", kind="line", **looks)
+        panels.set_titles("{col_name}").set_axis_labels("", "Accuracy (%)")
+        return figures.finish(panels, frame, results), None
+
+    return Figure(Grid(variants, **swept(study)), draw)
 
 
-@figure("fig-a3", probes.generated_prompts)
-def fig_a3(study: Grid) -> Shown:
+@figure("fig-a3")
+def fig_a3(study: Scope) -> Figure:
     EMBEDDING = "tsne"  # Or "umap".
-    stream = {}
+    STREAM = study.short if study.scale == "overnight" else {}
     if study.scale == "paper":
-        stream = {"data": "imagenet100", "backbone": "scratch", "first_task": 50, "tasks": 11}
+        STREAM = {"data": "imagenet100", "backbone": "scratch", "first_task": 50, "tasks": 11}
 
-    (run,) = study.runs(["apg"], stream=study.streams({"": stream}))["run"]
-    points = probes.generated_prompts(run, method=EMBEDDING)
-    return study.keep("fig-a3", figures.embedding_plot(points, run))
+    embed = partial(probes.generated_prompts, method=EMBEDDING)
+    grid = Grid(["apg"], stream=study.streams({"": STREAM}), probes=[embed])
 
+    def draw(results: pd.DataFrame) -> Drawn:
+        (run,) = results["run"]
+        points = embed(run)
+        stages = points.groupby("features")["separation"].first()
+        apart = {"Do generated prompts cluster by class (separation above 0)?": stages}
+        findings = judge_tasks(apart, run, claimed=True, over="stages")
+        return figures.embedding_plot(points, run), findings
 
-def _compared(study: Grid, streams: Any, rows: Any, paper: str | None = None) -> Shown:
-    results = study.runs(rows, stream=study.streams(streams), seed=study.seeds)
-    others = [name for name in rows if name not in ("APG", title("joint"))]
-    claims = {f"Does APG end above {name}?": ("APG", name, "last_accuracy") for name in others}
-    table = tabulate(results, _STAGES, within="stream", paper=paper)
-    return Shown(table, judge(results, claims, paper=paper))
-
-
-def _published(study: Grid, number: str, streams: list[tuple[str, int]], *bounds: str) -> Shown:
-    kind = str if study.scale == "paper" else IfRecorded
-    named = {f"{title(data)} B0-T{n}": {"data": kind(data), "tasks": n} for data, n in streams}
-    rows = {title(name): {"method": name} for name in bounds} | _RIVALS | {"APG": _APG["APG"]}
-    return _compared(study, named, rows, number)
+    return Figure(grid, draw)
 
 
-@figure("table-a4", partial=True)
-def table_a4(study: Grid) -> Shown:
-    return _published(study, "A4", [("imagenet-r", n) for n in (5, 10, 20)], "finetune", "joint")
-
-
-@figure("table-a2", partial=True)
-def table_a2(study: Grid) -> Shown:
-    return _published(study, "A2", [("resisc45", 9), ("eurosat", 5)], "joint")
-
-
-@figure("from-scratch", partial=True)
-def from_scratch(study: Grid) -> Shown:
+@figure("from-scratch")
+def from_scratch(study: Scope) -> Figure:
     VARIANTS = {
         "Fine-tuning (all logits)": {"method": "finetune", "train_logits": "seen"},
         "Fine-tuning": {"method": "finetune"},
         "APG without generator": {"method": "apg", "generated_prompts": 0},
         "APG": {"method": "apg"},
     }
-    data = "digits" if study.scale == "demo" else "fashion-mnist"
-    STREAMS = {f"{data} B4-T3": {"data": data, "first_task": 4, "tasks": 4}}
-    VIT = {"backbone": "scratch-small", "image_size": 28, "generator_block": 4}
+    DATA = "digits" if study.scale == "demo" else "fashion-mnist"
+    STREAMS = {f"{figures.title(DATA)} B4-T3": {"data": DATA, "first_task": 4, "tasks": 4}}
+    MODEL: dict = {"backbone": "scratch-small", "image_size": 28, "generator_block": 4}
+    if study.scale == "overnight":  # A small transformer has no use for that scale's 224 px.
+        MODEL["scale"] = "laptop"
     if study.scale == "paper":
-        VIT = {"backbone": "scratch"}
+        MODEL = {"backbone": "scratch"}
         STREAMS = {
-            f"{data} B50-T{n}": {"data": data, "first_task": 50, "tasks": n + 1}
+            f"{figures.title(data)} B50-T{n}": {"data": data, "first_task": 50, "tasks": n + 1}
             for data in ("cifar100", "imagenet100")
             for n in (5, 10)
         }
 
-    results = study.runs(VARIANTS, stream=study.streams(STREAMS), seed=study.seeds, **VIT)
-    *others, last = VARIANTS
-    claims = {f"Does {last} end above {name}?": (last, name, "last_accuracy") for name in others}
-    table = tabulate(results, ["average_accuracy", "last_accuracy"], within="stream")
-    return study.keep("from-scratch", table, judge(results, claims))
+    grid = Grid(VARIANTS, stream=study.streams(STREAMS), seed=study.seeds, **MODEL)
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        *others, last = VARIANTS
+        claims = {f"Does {last} end above {n}?": (last, n, "last_accuracy") for n in others}
+        table = tabulate(results, ["average_accuracy", "last_accuracy"], within="stream")
+        return table, judge(results, claims)
+
+    return Figure(grid, draw)
 
 
-@figure("unlike-data", partial=True)
-def unlike_data(study: Grid) -> Shown:
+def _against_rivals(
+    study: Scope, streams: Mapping[str, Values], more: Values, paper: str | None = None
+) -> Figure:
+    """APG beside the control, L2P, DualPrompt and `more`."""
+    rivals = {title(name): {"method": name} for name in ("linear", "l2p", "dualprompt")} | more
+    beaten = [name for name in rivals if name != title("joint")]
+    claims = {f"Does APG end above {name}?": ("APG", name, "last_accuracy") for name in beaten}
+    grid = Grid(
+        rivals | {"APG": {"method": "apg"}}, stream=study.streams(streams), seed=study.seeds
+    )
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        table = tabulate(results, list(_STAGES), within="stream", paper=paper)
+        return table, judge(results, claims, paper=paper)
+
+    return Figure(grid, draw)
+
+
+@figure("table-a4", optional_at=SMALL_SCALES)
+def table_a4(study: Scope) -> Figure:
+    streams = {f"ImageNet-R B0-T{n}": {"data": "imagenet-r", "tasks": n} for n in (5, 10, 20)}
+    bounds = {title(name): {"method": name} for name in ("finetune", "joint")}
+    return _against_rivals(study, streams, bounds, "A4")
+
+
+@figure("unlike-data")
+def unlike_data(study: Scope) -> Figure:
     streams = {title(study.config.data): study.short}
     if study.scale != "demo":
         fewer = {} if study.scale == "paper" else {"test_per_class": 60}
         streams["Fashion-MNIST"] = {"data": "fashion-mnist", "tasks": 5, **fewer}
-    return _compared(study, streams, _RIVALS | _APG)
+    without = {"APG without generator": {"method": "apg", "generated_prompts": 0}}
+    return _against_rivals(study, streams, without)

@@ -1,116 +1,143 @@
-"""What prompts do to features and to attention, and what a batch does to a prediction."""
+"""What prompts do to features and to attention."""
+
+from functools import partial
 
 import pandas as pd
 import seaborn as sns
 
 from hidekit import figures, probes
-from hidekit.study.findings import judge_gains, judge_tasks
-from hidekit.study.grid import Grid, Shown, figure
+from hidekit.study.definitions import Drawn, Figure, figure
+from hidekit.study.findings import judge_tasks
+from hidekit.study.grid import Grid
+from hidekit.study.scope import Scope
 
 
-@figure("tsne", probes.embeddings, probes.separation_by_task)
-def tsne(study: Grid) -> Shown:
-    CLASSES = None  # Those of task 1. Or any of run.classes, such as ["apple", "pear", "orange"].
+@figure("tsne")
+def tsne(study: Scope) -> Figure:
+    CLASSES = None  # Those of task 1. Or a list of names, such as study.recorded().classes[:3].
     EMBEDDING, SEED = "tsne", 0  # Or "umap".
 
-    run = study.run(method="hide")
-    points = probes.embeddings(run, classes=CLASSES, method=EMBEDDING, seed=SEED)
-    looks = {"hue": "class", "style": "class", "s": 12, "linewidth": 0}
-    own_axes = {"sharex": False, "sharey": False}
-    grid = sns.relplot(points, x="x", y="y", col="features", facet_kws=own_axes, **looks)
-    grid.set_titles("{col_name}").set(xticks=[], yticks=[], xlabel="", ylabel="")
-    tasks = probes.separation_by_task(run)
-    gains = {"Do prompts separate a task's classes?": tasks["own"] - tasks["uninstructed"]}
-    plot = figures.finish(grid, points, run, height=2.8)
-    return study.keep(EMBEDDING, plot, judge_tasks(gains, run))
+    embed = partial(probes.embeddings, classes=CLASSES, method=EMBEDDING, seed=SEED)
+    separate = partial(probes.separation_by_task)
+    question, over = "Do prompts separate a task's classes?", "tasks"
+    if CLASSES is not None:
+        separate = partial(probes.separation_by_class, classes=CLASSES)
+        question, over = f"Do prompts separate {', '.join(map(str, CLASSES))}?", "classes"
+    grid = Grid(["hide"], backbone=study.backbones("sup-21k", "dino-1k"), probes=[embed, separate])
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        panels, gains = [], {}
+        for name, run in zip(results["backbone"].map(figures.title), results["run"], strict=True):
+            points, scores = embed(run), separate(run)
+            panels.append(points.assign(features=name + "\n" + points["features"]))
+            gains[name, question] = scores["own"] - scores["uninstructed"]
+        plot = figures.embedding_plot(pd.concat(panels, ignore_index=True), results)
+        return plot, judge_tasks(gains, results, claimed=True, over=over)
+
+    return Figure(grid, draw)
 
 
-@figure("umap", (probes.embeddings, {"method": "umap"}))
-def umap(study: Grid) -> Shown:
-    run = study.run(method="hide")
-    return study.keep("umap", figures.embedding_plot(probes.embeddings(run, method="umap"), run))
+@figure("umap")
+def umap(study: Scope) -> Figure:
+    embed = partial(probes.embeddings, method="umap")
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        panels = []
+        for name, run in zip(results["backbone"].map(figures.title), results["run"], strict=True):
+            points = embed(run)
+            panels.append(points.assign(features=name + "\n" + points["features"]))
+        return figures.embedding_plot(pd.concat(panels, ignore_index=True), results), None
+
+    backbones = study.backbones("sup-21k", "dino-1k")
+    return Figure(Grid(["hide"], backbone=backbones, probes=[embed]), draw)
 
 
-@figure("cka", probes.cka_by_task, probes.cka_by_block)
-def cka(study: Grid) -> Shown:
+@figure("cka")
+def cka(study: Scope) -> Figure:
     METHOD = "hide"  # Any method that changes the features.
 
-    run = study.run(method=METHOD)
-    blocks, output = probes.cka_by_block(run), probes.cka_by_task(run)
-    grid = sns.relplot(blocks, x="block", y="cka", kind="line", errorbar=("pi", 100), marker="o")
-    grid.set(xlabel="Block", ylabel="CKA of the class token", ylim=(0, 1.02))
-    findings = judge_tasks({"Is the final feature's CKA below 1?": 1 - output["cka"]}, run)
-    return study.keep("cka", figures.finish(grid, blocks, run, height=2.2), findings)
+    backbones = study.backbones("sup-21k", "dino-1k")
+    grid = Grid([METHOD], backbone=backbones, probes=[probes.cka_by_task, probes.cka_by_block])
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        runs = dict(zip(results["backbone"].map(figures.title), results["run"], strict=True))
+        blocks = {name: probes.cka_by_block(run) for name, run in runs.items()}
+        data = pd.concat(blocks, names=["backbone"]).reset_index("backbone")
+        with figures.new_plot(data, results, 2.3, len(runs), sharey=True) as (plot, axes):
+            for ax, (name, frame) in zip(axes, blocks.items(), strict=True):
+                figures.cka_lines(frame, ax)
+                ax.set_title(name)
+        question = "Do prompts change the final feature (1 − CKA)?"
+        changes = {(name, question): 1 - probes.cka_by_task(runs[name])["cka"] for name in runs}
+        return plot, judge_tasks(changes, results)
+
+    return Figure(grid, draw)
 
 
-@figure("attention", probes.prompt_attention)
-def attention(study: Grid) -> Shown:
-    run = study.run(method="hide")
-    masses = probes.prompt_attention(run)
-    excess = (masses["mass"] - masses["uniform"]).groupby(masses["task"]).mean()
-    findings = judge_tasks({"Does the prefix draw more than an even share?": excess}, run)
-    return study.keep("attention", figures.attention_plot(masses, run), findings)
+@figure("attention")
+def attention(study: Scope) -> Figure:
+    backbones = study.backbones("sup-21k", "dino-1k")
+    grid = Grid(["hide"], backbone=backbones, probes=[probes.prompt_attention])
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        runs = dict(zip(results["backbone"].map(figures.title), results["run"], strict=True))
+        masses = {name: probes.prompt_attention(run) for name, run in runs.items()}
+        data = pd.concat(masses, names=["backbone"]).reset_index("backbone")
+        question, excess = "Does the prompt draw more than an even share of attention?", {}
+        with figures.new_plot(data, results, 2.1, len(runs)) as (plot, axes):
+            for ax, (name, frame) in zip(axes, masses.items(), strict=True):
+                table = 100 * frame.pivot_table("mass", "block", "head")
+                looks = {"cmap": "cividis", "cbar": False, "annot_kws": {"size": 5.5}}
+                sns.heatmap(table, annot=True, fmt=".0f", vmin=0, ax=ax, **looks)
+                even = 100 * frame["uniform"].iloc[0]
+                ax.set_title(f"{name}: attention on the prompt\n(%; an even share is {even:.1f})")
+                ax.set(xlabel="Head", ylabel="Block")
+                above = frame["mass"] - frame["uniform"]
+                excess[name, question] = above.groupby(frame["task"]).mean()
+        return plot, judge_tasks(excess, results)
+
+    return Figure(grid, draw)
 
 
-@figure("selection", probes.prompt_selection)
-def selection(study: Grid) -> Shown:
+@figure("selection")
+def selection(study: Scope) -> Figure:
     METHODS = ["l2p", "dualprompt"]
+    BACKBONE = study.config.backbone  # Or "dino-1k".
 
-    results = study.runs(METHODS)
-    shares = {row.variant: probes.prompt_selection(row.run) for row in results.itertuples()}
-    return study.keep("selection", figures.selection_plot(shares, results))
+    grid = Grid(METHODS, backbone=BACKBONE, probes=[probes.prompt_selection])
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        shares = {row.variant: probes.prompt_selection(row.run) for row in results.itertuples()}
+        return figures.selection_plot(shares, results), None
+
+    return Figure(grid, draw)
 
 
-@figure("old-prompts", probes.component_attention)
-def old_prompts(study: Grid) -> Shown:
+@figure("old-prompts")
+def old_prompts(study: Scope) -> Figure:
     BLOCKS = [1, 2, 3, 4, 5]
-    STREAMS: dict = {"Like tasks": {}}
+    STREAMS: dict = {"like tasks": {}}
     if study.scale == "paper":
-        STREAMS["Unlike tasks"] = {"data": "five-datasets"}
+        STREAMS["unlike tasks"] = {"data": "five-datasets"}
     elif study.scale != "demo":
         unlike = "digits+fashion-mnist+cifar100"
-        STREAMS["Unlike tasks"] = {"data": unlike, "classes_per_task": 10, "flip": False}
+        STREAMS["unlike tasks"] = {"data": unlike, "classes_per_task": 10, "flip": False}
 
-    results = study.runs(["coda"], stream=study.streams(STREAMS))
-    each = {row.stream: probes.old_prompt_attention(row.run) for row in results.itertuples()}
-    shares = pd.concat(each, names=["stream"]).reset_index(0).reset_index(drop=True)
-    shares = shares[shares["block"].isin(BLOCKS)]
-    lines = shares.assign(block="block " + shares["block"].astype(str))
-    looks = {"hue": "block", "style": "block", "markers": True, "facet_kws": {"sharex": False}}
-    grid = sns.relplot(lines, x="task", y="share", col="stream", kind="line", **looks)
-    grid.map(sns.lineplot, "task", "even", color="0.3", ls=":", label="even", errorbar=None)
-    grid.set_titles("{col_name}").set_axis_labels("Task", "Share on earlier components")
-    later = shares.query("task > 1").eval("excess = share - even")
-    excess = {
-        f"{name}: do old prompts draw more than an even share?": own.groupby("task")[
-            "excess"
-        ].mean()
-        for name, own in later.groupby("stream")
-    }
-    plot = figures.finish(grid, shares, results)
-    return study.keep("old-prompts", plot, judge_tasks(excess, results))
+    grid = Grid(
+        ["coda"],
+        backbone=study.backbones("sup-21k", "dino-1k"),
+        stream=study.streams(STREAMS),
+        probes=[probes.component_attention],
+    )
 
+    def draw(results: pd.DataFrame) -> Drawn:
+        question, panels, excess = "Do old prompts draw more than an even share?", {}, {}
+        for row in results.itertuples():
+            backbone, shares = figures.title(row.backbone), probes.old_prompt_attention(row.run)
+            shares = panels[f"{backbone},\n{row.stream}"] = shares[shares["block"].isin(BLOCKS)]
+            later = shares.query("task > 1")
+            above = (later["share"] - later["even"]).groupby(later["task"]).mean()
+            excess[f"{backbone}, {row.stream}", question] = above
+        return figures.old_prompt_plot(panels, results), judge_tasks(excess, results)
 
-@figure("batch-dependence", probes.audit_sample)
-def batch_dependence(study: Grid) -> Shown:
-    METHODS = ["l2p", "dualprompt", "sprompt++", "coda", "hide"]
-
-    results = study.runs(METHODS)
-    audits = pd.concat({row.variant: probes.audit_sample(row.run) for row in results.itertuples()})
-    audits = audits.query("order != 'alone'").droplevel(1).rename_axis("Labels changed (%)")
-    audits["batch"] = audits["order"] + ", " + audits["batch_size"].astype(str)
-    changed = audits.pivot(columns="batch", values="changed").reset_index()
-    table = figures.Table(changed, lower_is_better=changed.columns, runs=results)
-    return study.keep("batch-dependence", table)
-
-
-@figure("leakage", probes.leakage)
-def leakage(study: Grid) -> Shown:
-    BATCH_SIZE = 24  # That of the released code.
-
-    run = study.run(method="hide", **study.short)
-    audit = probes.leakage(run, batch_size=BATCH_SIZE)
-    single = audit.query("voting != mix_up and order != 'alone'")
-    fault = single["voting"].map({True: "voting", False: "the mix-up"})
-    gains = single.set_index("Does " + fault + " help in " + single["order"] + " batches?")
-    return study.keep("leakage", figures.leakage_plot(audit, run), judge_gains(gains, run))
+    return Figure(grid, draw)

@@ -16,56 +16,78 @@ def published() -> pd.DataFrame:
     return pd.read_csv(shipped("data") / "published.csv", dtype={"table": str})
 
 
+def heading(metric: str) -> str:
+    return _HEADINGS.get(metric, metric.upper())
+
+
+def paper_heading(metric: str) -> str:
+    return f"Paper: {heading(metric)}"
+
+
 def theirs(results: pd.DataFrame, table: str | None, metric: str) -> pd.DataFrame:
     """For each row of `results`, the value in the paper's `table`, under a heading that says whose.
 
-    Where the paper has none of their data sets and backbones, its first stands beside them.
+    Where the paper lacks their one data set and backbone, its first stands beside them.
     """
-    rows = published().query("table == @table and metric == @metric") if table else pd.DataFrame()
+    rows = published()
+    rows = rows[(rows["table"] == table) & (rows["metric"] == metric)]
     if rows.empty:
         return results[[]]
     rows = rows.replace({"backbone": {"sup-21k+1k": "sup-21k-1k"}})
-    if table in ("A2", "A4"):
-        keys = rows["method"] + " " + rows["variant"]
-        own = results["method"] + " " + results["stream"].str.split().str[-1]
-    elif rows["method"].nunique() > 1:
-        keys, own = rows["method"], results["method"]
-    else:
-        keys = rows["variant"]
-        own = results["variant"].str.lower().str.replace("λ", "lambda").str.split(":").str[0]
-    heading = "Paper" + (", " + rows["variant"] if table == "5" else pd.Series("", rows.index))
-    places = [*zip(results["data"], results["backbone"], strict=True)]
-    if len({*places}) == 1 and places[0] not in zip(
-        rows["benchmark"], rows["backbone"], strict=True
-    ):
-        places = [first := (rows["benchmark"].iloc[0], rows["backbone"].iloc[0])] * len(places)
-        heading += f" ({', '.join(map(title, first))})"
-    values = rows.pivot_table(
-        "value", ["benchmark", "backbone", keys.rename("key")], heading.rename("heading")
-    )
-    index = pd.MultiIndex.from_tuples(
-        [(*place, key) for place, key in zip(places, own, strict=True)]
-    )
-    return values.reindex(index).set_axis(results.index).dropna(axis=1, how="all")
+    their_names, our_names = _row_names(rows, results)
+    headings = pd.Series(paper_heading(metric), rows.index, name="heading")
+    if table == "5":  # It has each value as first reported, and as reproduced.
+        headings += ", " + rows["variant"]
+    places = list(zip(results["data"], results["backbone"], strict=True))
+    their_places = list(zip(rows["benchmark"], rows["backbone"], strict=True))
+    if len(set(places)) == 1 and places[0] not in their_places:
+        places = [their_places[0]] * len(places)
+        headings += f" ({', '.join(map(title, their_places[0]))})"
+    index = ["benchmark", "backbone", their_names.rename("name")]
+    values = rows.pivot_table("value", index, headings.rename("heading"))
+    wanted = [(*place, name) for place, name in zip(places, our_names, strict=True)]
+    values = values.reindex(pd.MultiIndex.from_tuples(wanted))
+    return values.set_axis(results.index).dropna(axis=1, how="all")
 
 
-def protocols(results: pd.DataFrame, table: str | None) -> str:
-    """What must stand wherever ours and theirs stand together."""
-    batch = (
-        ""
-        if str(table).startswith("A")
-        else (" Its code lets a prediction depend on the test batch; here each image stands alone.")
-    )
-    configs = [config_of(r) for r in as_records(results) if config_of(r).method_class.trains]
-    if not configs or configs[0].scale == "paper":
-        return f"The paper's values are from its Table {table}.{batch}"
-    each = " or ".join(sorted({f"{c.epochs} at {c.image_size} px" for c in configs}))
-    count = configs[0].train_per_class
-    images = f"{count} images a class" if count else "all of them too"
-    return (
-        f"The paper's Table {table} has all training images, and 5 or more epochs at 224 px. Ours "
-        f"has {images}, and epochs: {each}.{batch}"
-    )
+def paper_values(results: pd.DataFrame, table: str, metric: str = "faa") -> pd.Series:
+    """For each row of `results`, the paper's value on the same data and backbone, or NaN."""
+    name = paper_heading(metric)
+    return theirs(results, table, metric).reindex(columns=[name])[name]
+
+
+def _row_names(rows: pd.DataFrame, results: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Names by which a published table's `rows` and our `results` are matched."""
+    if rows["method"].nunique() == 1:  # An ablation, whose rows are named as ours are.
+        names = results["variant"].str.lower().str.replace("λ", "lambda").str.split(":").str[0]
+        return rows["variant"], names
+    # A variant under another name, such as "APG without generator", is not the paper's method.
+    methods = results["method"].where(results["variant"] == results["method"].map(title), "")
+    if rows["table"].iloc[0] in ("A2", "A4"):  # A stream's name ends in its protocol, as B0-T5.
+        protocol = results["stream"].str.split().str[-1]
+        return rows["method"] + " " + rows["variant"], methods + " " + protocol
+    return rows["method"], methods
+
+
+def protocols(results: pd.DataFrame, table: str | None) -> list[str]:
+    """The sentences that must stand wherever our values and the paper's stand together."""
+    configs = [config_of(record) for record in as_records(results)]
+    trained = [config for config in configs if config.method_class.trains]
+    sentences = [f"The paper's values are from its Table {table}."]
+    if trained and trained[0].scale != "paper":
+        count = trained[0].train_per_class
+        images = f"{count} images a class" if count else "all of them too"
+        epochs = " or ".join(sorted({f"{c.epochs} at {c.image_size} px" for c in trained}))
+        sentences.append(
+            "The paper has all training images, and 5 or more epochs at 224 px; "
+            f"we have {images}, and {epochs}."
+        )
+    if not str(table).startswith("A"):  # Those are APG's, whose code has no such fault.
+        sentences.append(
+            "The paper's code lets a prediction depend on the test batch; "
+            "here each image stands alone."
+        )
+    return sentences
 
 
 def tabulate(
@@ -80,28 +102,29 @@ def tabulate(
     Rows are grouped by the column `within`, or by backbone if there are several. `paper` is the
     number of a published table, whose values then stand beside ours.
     """
-    if within is None and results["run"].notna().any():
-        results = results[results["run"].notna().groupby(results["data"]).transform("any")]
-    several = within is None and results["data"].nunique() > 1
-    start = results["data"].map(title) + " " if several else pd.Series("", results.index)
-    within = within or ("backbone" if results["backbone"].nunique() > 1 else None)
-    order = results[within].factorize()[0].argsort(kind="stable") if within else slice(None)
-    results = results.iloc[order]
-    labels = pd.DataFrame({within.capitalize(): results[within].map(title)} if within else {})
-    labels["Variant"] = results["variant"]
+    prefixes = pd.Series("", results.index)
+    if within is None and results["data"].nunique() > 1:
+        prefixes = results["data"].map(title) + " "
+    if within is None and results["backbone"].nunique() > 1:
+        within = "backbone"
+    labels = results[["variant"]]
+    if within:
+        results = results.iloc[results[within].factorize()[0].argsort(kind="stable")]
+        labels = results[[within, "variant"]].assign(**{within: results[within].map(title)})
+    labels = labels.rename(columns=str.capitalize)
 
     def by_data(values: pd.DataFrame) -> pd.DataFrame:
-        parts = [rows.add_prefix(name) for name, rows in values.groupby(start, sort=False)]
+        parts = [rows.add_prefix(name) for name, rows in values.groupby(prefixes, sort=False)]
         return pd.concat(parts).loc[results.index]
 
-    ours = by_data(results[list(metrics)].rename(columns=lambda m: _HEADINGS.get(m, m.upper())))
-    shown = [theirs(results, paper, m) for m in metrics if m not in ("caa", "ffm")]
-    beside = by_data(pd.concat(shown or [results[[]]], axis=1)).dropna(axis=1, how="all")
+    ours = by_data(results[list(metrics)].rename(columns=heading))
+    shown = [theirs(results, paper, metric) for metric in metrics if metric not in ("caa", "ffm")]
+    beside = by_data(pd.concat([results[[]], *shown], axis=1)).dropna(axis=1, how="all")
     return Table(
         labels.join(ours),
         labels=labels.shape[1],
         lower_is_better=[column for column in ours if column.endswith("FFM")],
-        beside=labels.join(beside).groupby([*labels], sort=False).first(),
+        beside=labels.join(beside).groupby(list(labels), sort=False).first(),
         runs=results,
-        note=protocols(results, paper) if beside.size else "",
+        note=" ".join(protocols(results, paper)) if beside.size else "",
     )
