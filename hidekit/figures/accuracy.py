@@ -1,8 +1,6 @@
 """Figures of accuracy: over a stream of tasks, and of methods side by side."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
-from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
@@ -12,6 +10,7 @@ from matplotlib.axes import Axes
 from hidekit.core.errors import HidekitError, check_choice, check_frame
 from hidekit.figures.canvas import Plot, heat_map, new_plot
 from hidekit.figures.intervals import dot_plot, estimates
+from hidekit.figures.names import full_name
 from hidekit.figures.style import literal_style, markers, palette
 from hidekit.runs import metrics
 from hidekit.runs.records import Record, Runs, as_records, config_of, method_title, source_of, title
@@ -109,23 +108,16 @@ def confusion_matrix(counts: pd.DataFrame, ax: Axes) -> None:
 def overview(record: Record, pinned: Record | None = None) -> Plot:
     """One run's curve and matrix. The curve also shows `pinned`, if it is given."""
     records = [record, pinned] if pinned else [record]
-    names = _tell_apart(records)
-    frame = accuracy_frame(dict(zip([names[0], names[-1] + " (pinned)"], records, strict=False)))
+    configs = [config_of(each) for each in records]
+    name = full_name(configs[0], configs[1:])
+    curves = {name: record}
+    if pinned:
+        curves[f"{full_name(configs[1], configs[:1])} (pinned)"] = pinned
+    frame = accuracy_frame(curves)
     with new_plot(frame, records, 2.4, 2) as (plot, (left, right)):
         accuracy_curve(frame, left)
-        accuracy_matrix(frame[frame["variant"] == names[0]], right)
+        accuracy_matrix(frame[frame["variant"] == name], right)
     return plot
-
-
-def _tell_apart(records: list[Record]) -> list[str]:
-    """Their names, with the settings that differ if those are the same."""
-    configs = [config_of(record) for record in records]
-    names, (one, *_, other) = [*map(method_title, configs)], map(asdict, configs * 2)
-    keys = [key for key in one if one[key] != other[key]][:3] if names[0] == names[-1] else []
-    return [
-        ", ".join([name, *(f"{key}={PurePath(str(getattr(c, key))).name}" for key in keys)])
-        for name, c in zip(names, configs, strict=True)
-    ]
 
 
 def comparison(groups: Any) -> Plot:
@@ -140,16 +132,20 @@ def comparison(groups: Any) -> Plot:
 
 
 def results_frame(runs: Runs) -> pd.DataFrame:
-    """One row for each run: its `data`, `backbone`, `method`, `seed`, metrics and `source`."""
+    """One row for each run: its `data`, `backbone`, `method`, `seed`, metrics and `source`.
+
+    Runs share the name of their `method` only if they differ in nothing but the seed.
+    """
     rows, records = [], as_records(runs)
-    versions = [name.partition("@")[0] for name in {r["config"]["method"] for r in records}]
-    for record in records:
-        config = config_of(record)
-        name, short = method_title(config), config.method.partition("@")[0]
-        if versions.count(short) > 1:  # Two versions of a user's method.
-            name = name.replace(short, config.method, 1)
-        place = title(config.data), title(config.backbone)
-        rows.append([*place, name, config.seed, *map(record.get, METRICS), source_of(record)])
+    configs = [config_of(record) for record in records]
+    places = [(c.data, c.backbone, method_title(c)) for c in configs]
+    for record, config, place in zip(records, configs, places, strict=True):
+        alike = [other for other, at in zip(configs, places, strict=True) if at == place]
+        name = full_name(config, alike, ignore=["seed"])
+        if len({other.method for other in alike}) > 1:  # Two versions of a user's method.
+            name = name.replace(config.method.partition("@")[0], config.method, 1)
+        about = title(config.data), title(config.backbone), name, config.seed
+        rows.append([*about, *map(record.get, METRICS), source_of(record)])
     return pd.DataFrame(rows, columns=["data", "backbone", "method", "seed", *METRICS, "source"])
 
 

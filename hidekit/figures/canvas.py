@@ -77,7 +77,7 @@ class Plot(Figure):
             self.legends.clear()
             legend = self.legend(
                 list(self.entries.values()),
-                list(self.entries),
+                [wrapped(name, 48) for name in self.entries],
                 loc="outside upper center",
                 ncols=columns,
                 columnspacing=1,

@@ -1,49 +1,54 @@
 """The ablation panel: switch parts of HiDe-Prompt on and off."""
 
-import html
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import get_args
-
-import ipywidgets as ui
 
 from hidekit.backbone.modules import TITLES
 from hidekit.core import progress
 from hidekit.core.errors import HidekitError
 from hidekit.figures.accuracy import overview
+from hidekit.figures.names import full_name
 from hidekit.methods import METHODS, methods_with
+from hidekit.methods.hide.method import HiDe
 from hidekit.runs import metrics
-from hidekit.runs.config import KEYS, PATHS, Config, configure
+from hidekit.runs.config import PATHS, Config, configure
 from hidekit.runs.readouts import Readouts
-from hidekit.runs.records import SHIPPED, Record, config_of, source_of
+from hidekit.runs.records import Record, config_of, method_title, title
 from hidekit.runs.run import Run
-from hidekit.widgets.base import Choices, View, button, drawn, menu, row, run_code, toggle
-from hidekit.widgets.training import TrainingPanel
+from hidekit.study import Study, published
+from hidekit.widgets.base import Choices, View, drawn
+from hidekit.widgets.controls import button, menu, row, sentence, toggle
+from hidekit.widgets.snippets import opening
+from hidekit.widgets.training import Source, TrainingPanel, scores
 
-_SWITCHES = {"tii": ("router", "keys"), "tap": ("head", "trained")}  # Its menu, and "off" there.
-_CHEAP = 1000  # Steps of TII or TAP.
-_PARTS = ("ensemble", "cr_weight", "router", "head")
+_TOGGLES = ("ensemble", "tii", "tap", "cr")
+_MENUS_OF_TOGGLES = {"tii": ("router", "keys"), "tap": ("head", "trained")}  # And "off" there.
 _ROUTERS = {"learned keys": "keys", "TII": "tii", "closed form": "lda", "true task": "true"}
 _HEADS = {"as trained": "trained", "per task": "per-task", "TAP": "tap", "closed form": "lda"}
+_METRICS = {"faa": "FAA", "caa": "CAA", "ffm": "FFM"}
+_CHEAP = 1000  # Steps of TII or TAP.
 
 
 class AblationPanel(TrainingPanel):
-    """Starts from `run`, which is also the pinned setting that differences are measured from."""
+    """Starts from a run, or from a study's HiDe-Prompt.
 
-    def __init__(self, run: Run) -> None:
-        if "ablations" not in run.config.method_class.capabilities:
+    Changes are measured from that setting on the chosen backbone, until another is pinned.
+    """
+
+    def __init__(self, run: Run | Study) -> None:
+        source = Source(run, method="hide")
+        config = source.config
+        if not issubclass(config.method_class, HiDe):
             raise HidekitError(
-                f"The ablation panel needs HiDe-Prompt's parts, and {run.config.method} has none; "
-                f"choose from: {', '.join(methods_with('ablations'))}, or a subclass of HiDe."
+                f"The ablation panel needs HiDe-Prompt's parts, and {config.method} has none; "
+                f"choose from: {', '.join(methods_with(HiDe))}, or a subclass of HiDe."
             )
-        config = self._start = run.config
-        self._pinned = run.record
-        own = source_of(run.record) != SHIPPED
-        self._readouts = {config.training_key(): Readouts(run)} if own else {}
-        kinds = config.method_class.declared_settings()
+        self._pinned: Choices | None = None
+        self._readouts: dict[str, Readouts] = {}
         weight = config.cr_weight or configure(config.scale).cr_weight
-        backbones = dict.fromkeys([config.backbone, "dinov2-small", "sup-21k"])
+        statistics = config.method_class.declared_settings()["statistics"].choices
+        backbones = dict.fromkeys([config.backbone, "sup-21k", "dino-1k", "dinov2-small"])
         controls = {
+            "backbone": menu("Backbone", [(title(b), b) for b in backbones], config.backbone),
             "ensemble": toggle("Ensemble", config.ensemble != "none"),
             "tii": toggle("TII", config.router == "tii"),
             "tap": toggle("TAP", config.head == "tap"),
@@ -51,16 +56,15 @@ class AblationPanel(TrainingPanel):
             "cr_weight": menu("λ", sorted({0.001, 0.01, 0.1, weight}), weight),
             "router": menu("Router", _ROUTERS, config.router),
             "head": menu("Head", _HEADS, config.head),
-            "statistics": menu("Statistics", get_args(kinds["statistics"].kind), config.statistics),
+            "statistics": menu("Statistics", statistics, config.statistics),
             "module": menu("Module", {name: key for key, name in TITLES.items()}, config.module),
-            "backbone": menu("Backbone", list(backbones), config.backbone),
             "seed": menu("Seed", sorted({*range(5), config.seed}), config.seed),
         }
-        self._pin = button("Pin this setting", self.pin)
-        self._hint = ui.Label()
-        c = list(controls.values())
-        rows = [row(*c[:5], self._pin, self._hint), row(*c[5:])]
-        super().__init__("ablation", controls, rows, run.folder.parent, fresh=own)
+        self._first = {key: control.value for key, control in controls.items()}
+        self._pin, self._hint = button("Pin this setting", self.pin), sentence()
+        parts = list(controls.values())
+        rows = [row(*parts[:6], self._pin, self._hint), row(*parts[6:])]
+        super().__init__("ablation", controls, rows, source)
 
     @property
     def record(self) -> Record | None:
@@ -69,23 +73,24 @@ class AblationPanel(TrainingPanel):
         return self._record(self._config(self._choices()))
 
     def pin(self) -> None:
-        """Measure differences from the current setting."""
-        self._pinned = self.record or self._pinned
+        """Measure changes from the current setting."""
+        if self.record:
+            self._pinned = super()._choices()
         self._changed(None)
 
     def _choices(self) -> Choices:
-        return super()._choices() | {"pinned": config_of(self._pinned).key()}
+        choices = super()._choices()
+        return choices | {"pinned": self._pinned or self._first | {"backbone": choices["backbone"]}}
 
     def _link(self, changed: str | None) -> None:
         c = self.controls
-        for switch, (choice, off) in _SWITCHES.items():
+        for switch, (choice, off) in _MENUS_OF_TOGGLES.items():
             if changed == switch:
                 c[choice].value = switch if c[switch].value else off
             c[switch].value = c[choice].value == switch
-        c["tii"].disabled = c["router"].disabled = self._start.scenario == "task"
+        c["tii"].disabled = c["router"].disabled = self._source.config.scenario == "task"
         c["cr_weight"].disabled = not c["cr"].value
-        used = {c["router"].value, c["head"].value} & {"tii", "tap", "lda"}
-        c["statistics"].disabled = not used
+        c["statistics"].disabled = not _uses_statistics(c["router"].value, c["head"].value)
         hints = {
             "router": "The task is given.",
             "cr_weight": "λ needs CR.",
@@ -94,93 +99,123 @@ class AblationPanel(TrainingPanel):
         self._hint.value = " ".join(hint for key, hint in hints.items() if c[key].disabled)
 
     def _config(self, choices: Choices) -> Config:
-        kind = self._start.ensemble if self._start.ensemble != "none" else "mean"
-        settings: Choices = self._start.changes() | {
-            **{key: choices[key] for key in ("router", "head", "statistics", "backbone", "seed")},
-            "module": choices["module"],
-            "method": Config.method if self._start.method in METHODS else self._start.method,
-            "ensemble": kind if choices["ensemble"] else "none",
-            "cr_weight": choices["cr_weight"] if choices["cr"] else 0,
-        }
-        if choices["backbone"] != self._start.backbone:  # These belong to the first backbone.
-            settings = {
-                k: v for k, v in settings.items() if k not in ("image_size", "architecture")
-            }
-        config = configure(**settings)
-        for method in methods_with("ablations") if config.method in METHODS else ():
-            usual = configure(
-                **{k: v for k, v in settings.items() if k not in _PARTS} | {"method": method}
-            )
-            if replace(config, method=method).key() == usual.key():  # Such as naive, with all off.
-                return usual
-        return config
+        first = self._source.config
+        if all(choices[key] == value for key, value in self._first.items()):
+            return first
+        ensemble = "mean" if first.ensemble == "none" else first.ensemble
+        keys = "backbone", "module", "seed", "router", "head", "statistics"
+        chosen = {key: choices[key] for key in keys}
+        chosen["ensemble"] = ensemble if choices["ensemble"] else "none"
+        chosen["cr_weight"] = choices["cr_weight"] if choices["cr"] else 0
+        if not _uses_statistics(choices["router"], choices["head"]):
+            chosen["statistics"] = first.statistics
 
-    def _find(self, config: Config) -> Readouts | None:
-        """Any stored run with this training. With every part off, that may be one of `naive`."""
-        if (key := config.training_key()) not in self._readouts:
-            library = self._library()
-            for method in (
-                methods_with("ablations") if config.method in METHODS else [config.method]
-            ):
-                if found := library.find_training(replace(config, method=method)):
-                    stored = Run(*found).config
-                    here = {name: getattr(config, name) for name in PATHS}
-                    record = found[1] | {"config": asdict(replace(stored, **here))}
-                    self._readouts[key] = Readouts(Run(found[0], record))
-                    break
+        settings = {key: value for key, value in first.changes().items() if key not in chosen}
+        if first.method in METHODS:
+            settings["method"] = "hide" if any(choices[key] for key in _TOGGLES) else "naive"
+        if choices["backbone"] != first.backbone:  # These belong to the first backbone.
+            settings.pop("image_size", None)
+            settings.pop("architecture", None)
+        for key, value in chosen.items():  # A default is not spelt out in the code shown.
+            if getattr(configure(**settings), key) != value:
+                settings[key] = value
+        return configure(**settings)
+
+    def _readouts_of(self, config: Config) -> Readouts | None:
+        """Those of the user's run with this training, whatever its router and head."""
+        key = config.training_key()
+        if key not in self._readouts and (run := self._trained(config)):
+            self._readouts[key] = Readouts(run)
         return self._readouts.get(key)
 
+    def _trained(self, config: Config) -> Run | None:
+        for run in list(self._source.made.values()):
+            if run.config.training_key() == config.training_key():
+                return run
+        library = self._source.library()
+        for alias in _aliases(config):
+            if found := library.find_training(alias):
+                folder, record = found
+                moved = config_of(record).replace(**{key: getattr(config, key) for key in PATHS})
+                return Run(folder, record | moved.as_record())
+        return None
+
     def _record(self, config: Config) -> Record | None:
-        if readouts := self._find(config):
+        if readouts := self._readouts_of(config):
             with progress.job(0):
                 return readouts.record(config)
-        run = self._library().get(config)
-        return run.record if run else None
+        for alias in _aliases(config):
+            if run := self._source.find(alias):
+                return run.record
+        return None
 
-    def _views(self, choices: Choices) -> Iterator[View]:
-        config, pinned = self._config(choices), self._pinned
-        if (readouts := self._find(config)) and not readouts.has(config):
+    def _recorded_views(self, config: Config, choices: Choices) -> Iterator[View]:
+        reference = self._config(choices["pinned"])
+        is_pinned = reference.key() == config.key()
+        pinned = None if is_pinned else self._record(reference)
+        readouts = self._readouts_of(config)
+        if readouts and not readouts.has(config):
             with progress.job(0):
                 last = readouts.stage(config, config.tasks - 1)["accuracy"]
             early = {"faa": metrics.faa([last] * len(last))}
-            yield View(_summary(early, pinned, "Filling in the curve…"), "", self._view.png)
-        if (record := self._record(config)) is None:
-            yield self._untrained(config)
+            yield View(scores(early, pinned, _METRICS, "Filling in the curve…"), "", self._view.png)
+        record = self._record(config)
+        if record is None:
             return
-        code = f"shown = {run_code(config, self._out)}\nprint(shown.faa, shown.caa, shown.ffm)"
-        whose = "From a shipped record. " * (source_of(record) == SHIPPED)
-        if (reference := config_of(pinned)).key() == config.key():
-            summary = _summary(record, None, f"{whose}This is the pinned setting.")
-            yield drawn(summary, f"{code}\nshown.plot()", lambda: overview(record))
-        else:
-            code += f"\nshown.plot({run_code(reference, self._out)})"
-            note = f"{whose}In brackets: the change from {_difference(reference, config)} (pinned)."
-            yield drawn(_summary(record, pinned, note), code, lambda: overview(record, pinned))
+        note = "This is the pinned setting." if is_pinned else ""
+        if pinned:
+            note = f"In brackets: the change from {full_name(reference, [config])} (pinned)."
+        code = [
+            f"shown = {opening(record)}",
+            "print(shown.faa, shown.caa, shown.ffm)",
+            f"shown.plot({opening(pinned) if pinned else ''})",
+        ]
+        summary = scores(record, pinned, _METRICS, note, _in_the_paper(config))
+        yield drawn(summary, code, lambda: overview(record, pinned))
 
     def _prepare(self, choices: Choices) -> None:
         """Only TII and TAP are slow to fit. A `paper` run's would hold the device for minutes."""
         config = self._config(choices)
-        if config.align_steps <= _CHEAP and (readouts := self._find(config)):
+        if config.align_steps <= _CHEAP and (readouts := self._readouts_of(config)):
             for kind in dict.fromkeys([config.statistics, *self.controls["statistics"].options]):
                 readouts.prepare(self._config(choices | {"statistics": kind}))
 
     def _display(self, view: View) -> None:
         super()._display(view)
-        self._pin.disabled = (
-            not view.draw or self._config(self._wanted).key() == self._wanted["pinned"]
-        )
+        is_pinned = self._wanted["pinned"].items() <= self._wanted.items()
+        self._pin.disabled = is_pinned or not view.draw
 
 
-def _difference(pinned: Config, config: Config) -> str:
-    keys = [key for key in KEYS if getattr(pinned, key) != getattr(config, key)]
-    return ", ".join(f"{key}={getattr(pinned, key)}" for key in keys)
+def _uses_statistics(router: str, head: str) -> bool:
+    return router in ("tii", "lda") or head in ("tap", "lda")
 
 
-def _summary(record: Record, pinned: Record | None, note: str) -> str:
-    cells = []
-    for metric in ("faa", "caa", "ffm"):
-        value = f"{record[metric]:.2f}" if metric in record else "…"
-        change = f" ({record[metric] - pinned[metric]:+.2f})" if pinned and metric in record else ""
-        cells.append(f'{metric.upper()} <b class="hidekit-{metric}">{value}</b>{change}')
-    numbers = " &emsp; ".join(cells)
-    return f'<span style="font-size:1.25em">{numbers}</span><br>{html.escape(note)}'
+def _aliases(config: Config) -> list[Config]:
+    """`hide` and `naive` differ only in their defaults, so either may have stored this run."""
+    if config.method not in METHODS:
+        return [config]
+    return [config.replace(method=name) for name in methods_with(HiDe)]
+
+
+def _in_the_paper(config: Config) -> str:
+    """A sentence with the paper's FAA for this setting, data and backbone, if it has one."""
+    if config.method not in METHODS or config.scenario != "class":
+        return ""
+    parts = method_title(config).lower().replace("hide-prompt", "wtp+tii+tap+cr")
+    usual_weight = config.cr_weight in (0, 0.1)
+    variants = {}  # By the number of the paper's table.
+    if config.statistics == "covariance":
+        variants["4"] = f"{parts.removesuffix('+cr')} lambda={config.cr_weight:g}"
+        if usual_weight:
+            variants["3"] = parts
+    elif parts == "wtp+tii+tap+cr" and usual_weight:
+        variants["7"] = config.statistics
+    rows = published().query("metric == 'faa'")
+    rows = rows[(rows["benchmark"] == config.data) & (rows["backbone"] == config.backbone)]
+    for table, variant in sorted(variants.items()):
+        for value in rows.loc[(rows["table"] == table) & (rows["variant"] == variant), "value"]:
+            return (
+                f"The paper's FAA: {value:.2f} (its Table {table}, with all training images in 10 "
+                "tasks, and code in which a prediction depends on the test batch)."
+            )
+    return ""

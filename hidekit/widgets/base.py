@@ -14,16 +14,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import ipywidgets as ui
-import traitlets
 from IPython.display import display
 
 from hidekit.core import progress
 from hidekit.core.errors import HidekitError
-from hidekit.core.files import figures_folder, runs_folder
+from hidekit.core.files import figures_folder
 from hidekit.figures.canvas import SCREEN_WIDTH, Plot, picture_html
 from hidekit.figures.saving import export
 from hidekit.figures.style import VENUES
-from hidekit.runs.config import Config
+from hidekit.widgets.controls import button, menu, row, sentence, show
 
 Choices = dict[str, Any]
 _VIEWS_KEPT = 64
@@ -31,6 +30,10 @@ _VIEWS_KEPT = 64
 _ONE_OF_TWO = """<style>body:has(.%(live)s) .%(live)s-still,
 .jp-OutputArea-child:not(:has(.%(live)s))\
 :has(+ .jp-OutputArea-child .%(live)s-still) {display: none}</style>"""
+_CODE_STYLE = (
+    "white-space:pre-wrap; word-break:normal; line-height:1.3; font-size:12px; margin:4px 0; "
+    "max-height:14em; overflow:auto"
+)
 _log = logging.getLogger("hidekit")
 
 
@@ -47,70 +50,13 @@ class View(NamedTuple):
     draw: Callable[[], Plot] | None = None  # Draws it again for export. A final view has one.
 
 
-def drawn(summary: str, code: str, draw: Callable[[], Plot]) -> View:
-    return View(summary, code, draw().png(), draw)
+def drawn(summary: str, code: Sequence[str], draw: Callable[[], Plot]) -> View:
+    """A finished view. Its lines of `code` run as they are in a cell of their own."""
+    return View(summary, "\n".join(["import hidekit", *code]), draw().png(), draw)
 
 
-def run_code(config: Config, out: Path) -> str:
-    """The call that gives a run."""
-    arguments = config.changes(unread=False) | ({} if out == runs_folder() else {"out": str(out)})
-    return f"hidekit.run({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
-
-
-def row(*children: ui.Widget) -> ui.HBox:
-    layout = {"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0 14px"}
-    return ui.HBox(children, layout=layout)
-
-
-def menu(description: str, options: Any, value: Any) -> ui.Dropdown:
-    looks = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
-    return ui.Dropdown(description=description, options=options, value=value, **looks)
-
-
-def toggle(description: str, value: bool) -> ui.Checkbox:
-    return ui.Checkbox(value, description=description, indent=False, layout={"width": "auto"})
-
-
-def button(description: str, action: Callable[[], object]) -> ui.Button:
-    control = ui.Button(description=description, layout={"width": "auto"})
-    control.on_click(lambda _: action())
-    return control
-
-
-def show(widget: ui.DOMWidget, visible: bool) -> None:
-    widget.layout.display = None if visible else "none"
-
-
-class Several(ui.HBox, ui.ValueWidget):
-    """A box to tick for each of `options`. Its `value` is those that are ticked."""
-
-    children: Any
-    options, value = traitlets.Tuple(), traitlets.Tuple()
-
-    def __init__(self, description: str, options: Sequence[str] = ()) -> None:
-        looks = {"flex_flow": "row wrap", "grid_gap": "0 10px", "max_height": "9em"}
-        super().__init__(layout=looks | {"overflow": "hidden auto"})
-        self._label = ui.Label(description)
-        self.observe(self._fill, ["options", "value"])
-        self.options = self.value = tuple(options)
-
-    def _fill(self, change: Any) -> None:
-        if change["name"] == "options":
-            old, self.children = self.children[1:], [self._label, *map(self._box, self.options)]
-            for box in old:
-                box.close()
-        for box in self.children[1:]:
-            box.value = box.description in map(str, self.value)
-
-    def _box(self, name: str) -> ui.Checkbox:
-        def tick(change: Any) -> None:
-            ticked = {*map(str, self.value)}
-            if change["new"] != (name in ticked):
-                self.value = tuple(each for each in self.options if each in ticked ^ {name})
-
-        box = toggle(name, False)
-        box.observe(tick, "value")
-        return box
+def error_text(error: Exception) -> str:
+    return str(error) if isinstance(error, HidekitError) else f"{type(error).__name__}: {error}"
 
 
 def in_background() -> bool:
@@ -129,7 +75,7 @@ class Panel(ui.VBox):
         actions: Sequence[ui.Widget] = (),
     ) -> None:
         self.controls, self._name = controls, name
-        self._summary, self._message, self._code = ui.HTML(), ui.HTML(), ui.HTML()
+        self._summary, self._message, self._code = sentence(), sentence(), ui.HTML()
         self._picture = ui.Image(
             format="png", layout={"max_width": f"{SCREEN_WIDTH}px", "width": "100%"}
         )
@@ -147,10 +93,11 @@ class Panel(ui.VBox):
         self._worker = ThreadPoolExecutor(1)
         self._pending: list[Future[None]] = []  # The last work that was asked for.
         self._wanted: Choices = {}
-        self._quiet = False
+        self._linking = False  # While controls change each other.
         self._stills: list[Any] = []
-        self._exported: tuple[View, str, list[Path]] | None = None
-        self._turn = threading.RLock()
+        self._exported: tuple[View, str] | None = None  # With its venue.
+        self._files: list[Path] = []
+        self._lock = threading.RLock()
         for key, control in controls.items():
             control.observe(lambda _, key=key: self._changed(key), "value")
         self._changed(None)
@@ -181,14 +128,14 @@ class Panel(ui.VBox):
         return {key: control.value for key, control in self.controls.items()}
 
     def _changed(self, key: str | None) -> None:
-        with self._turn:
-            if self._quiet:
+        with self._lock:
+            if self._linking:
                 return
-            self._quiet = True
+            self._linking = True
             try:
                 self._link(key)
             finally:
-                self._quiet = False
+                self._linking = False
             choices = self._wanted = self._choices()
             self._display(View("", "", self._view.png))
         self._later(lambda: self._redraw(choices))
@@ -232,9 +179,11 @@ class Panel(ui.VBox):
         with suppress(Cancelled), self._reporting(clear), progress.listening(listen):
             listen("", 0)
             if key not in self._seen:
-                self._say("Working…" + " The faded picture is the last one." * bool(self._view.png))
+                self._say(
+                    "Working… The faded picture is the last." if self._view.png else "Working…"
+                )
             for view in [self._seen[key]] if key in self._seen else self._views(choices):
-                with self._turn:
+                with self._lock:
                     listen("", 0)
                     self._display(view)
             self._say("")
@@ -251,8 +200,7 @@ class Panel(ui.VBox):
         self._summary.value, self._picture.value = view.summary, view.png
         show(self._picture, bool(view.png))
         self._picture.layout.opacity = None if view.draw else "0.15"
-        style = "white-space:pre-wrap;word-break:normal;line-height:1.3;font-size:12px;margin:4px 0"
-        self._code.value = f'<pre style="{style}">{html.escape(view.code)}</pre>'
+        self._code.value = f'<pre style="{_CODE_STYLE}">{html.escape(view.code)}</pre>'
         self._export.disabled = view.draw is None
 
     def _write(self, path: str | Path | None) -> list[Path]:
@@ -266,16 +214,16 @@ class Panel(ui.VBox):
     def _export_and_say(self) -> None:
         with self._reporting():
             wanted = self._view, self._venue.value
-            if not (last := self._exported) or last[:2] != wanted or not last[2][0].exists():
+            if wanted != self._exported or not self._files[0].exists():  # Not a double click.
                 self._say("Exporting…")
-                last = self._exported = *wanted, self._write(None)
-            first, *others = last[2]
+                self._files, self._exported = self._write(None), wanted
+            first, *others = self._files
             beside = ", ".join(file.name.split(".", 1)[1] for file in others)
             self._say(f"Wrote {first}, with {beside}.")
 
-    def _say(self, sentence: str, error: bool = False) -> None:
+    def _say(self, text: str, error: bool = False) -> None:
         colour = "var(--jp-error-color1, #b00)" if error else "inherit"
-        self._message.value = f'<span style="color:{colour}">{html.escape(sentence)}</span>'
+        self._message.value = f'<span style="color:{colour}">{html.escape(text)}</span>'
 
     @contextmanager
     def _reporting(self, after_error: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -287,8 +235,7 @@ class Panel(ui.VBox):
         except Exception as error:
             _log.debug("The %s failed.", self._name, exc_info=True)
             after_error()
-            kind = "" if isinstance(error, HidekitError) else f"{type(error).__name__}: "
-            self._say(f"{kind}{error}", error=True)
+            self._say(error_text(error), error=True)
 
     def _static_png(self) -> bytes:
         return self._view.png
