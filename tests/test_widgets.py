@@ -1,6 +1,7 @@
 import base64
 import io
 import threading
+from itertools import product
 
 import matplotlib.pyplot as plt
 import pytest
@@ -9,11 +10,14 @@ from PIL import Image
 import hidekit
 from hidekit import probes, widgets
 from hidekit.backbone import weights
+from hidekit.backbone.vit import Backbone
 from hidekit.core.downloads import Published
 from hidekit.methods.hide.method import HiDe
 from hidekit.runs import store
 from hidekit.runs.config import configure
+from hidekit.runs.records import config_of
 from hidekit.runs.shelf import Shelf
+from hidekit.study import Study
 
 
 def old_prompts(run):
@@ -27,6 +31,31 @@ def compared_runs(run):
 def compared_study(run):
     run.vary(method="ncm")
     return widgets.MethodComparison(hidekit.study.Study(**run.config.changes()))
+
+
+def loss_panel(run):
+    run.vary(method="apg", tri_weight=0)
+    return widgets.LossPanel(run.vary(method="apg"))
+
+
+def pasted(widget):
+    """The value of a new notebook's cell that holds the widget's code."""
+    *setup, last = widget.code.splitlines()
+    exec("\n".join(setup), scope := {})
+    return eval(last, scope)
+
+
+@pytest.fixture
+def forbid_training(monkeypatch):
+    """Call it, and from then on a training pass through the backbone fails."""
+    forward = Backbone.forward
+
+    def without_gradients(*given, **named):
+        features = forward(*given, **named)
+        assert not features.requires_grad, "something trained"
+        return features
+
+    return lambda: monkeypatch.setattr(Backbone, "forward", without_gradients)
 
 
 def choose(widget, **values):
@@ -113,7 +142,7 @@ def test_a_setting_that_needs_training_says_so_and_trains_on_request(run, change
         panel.export()
     panel.train().join()
     panel.wait()
-    scope = {"hidekit": hidekit}
+    scope = {}
     exec(panel.code, scope)
     assert scope["shown"].folder != run.folder
     assert f">{scope['shown'].faa:.2f}<" in panel._summary.value
@@ -188,21 +217,19 @@ def test_the_inspector_steps_through_only_the_mistakes(run):
         (old_prompts, {"block": 2}),
         (compared_runs, {"method": ["L2P", "HiDe-Prompt"], "metric": "ffm"}),
         (compared_study, {"metric": "caa"}),
+        (loss_panel, {"tri": False}),
     ],
 )
 def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(
-    run, tmp_path, capsys, kind, change
+    run, tmp_path, capsys, forbid_training, kind, change
 ):
     widget = kind(run)
     assert widget._repr_mimebundle_()["image/png"]
     first = widget._picture.value
+    forbid_training()
     choose(widget, **change)
-    *setup, last = widget.code.splitlines()
-    scope = {"hidekit": hidekit}
-    exec("\n".join(setup), scope)
-    assert "run" not in scope
+    assert pasted(widget).png() == widget._picture.value != first
     assert capsys.readouterr().out
-    assert eval(last, scope).png() == widget._picture.value != first
     for _ in range(2):
         widget._export.click()
     widget.wait()
@@ -212,6 +239,82 @@ def test_the_code_shown_draws_the_view_and_export_overwrites_nothing(
     pictures = list((tmp_path / "figures").glob("*.png"))
     assert [Image.open(file).width for file in pictures] == [1650, 1650]
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        widgets.AblationPanel,
+        widgets.EmbeddingExplorer,
+        widgets.LossPanel,
+        widgets.MethodComparison,
+        widgets.OldPromptAttention,
+    ],
+)
+def test_a_view_of_shipped_records_and_its_code_need_no_backbone(forbid_backbone, kind):
+    forbid_backbone()
+    widget = kind(Study("laptop"))
+    assert pasted(widget).png() == widget._picture.value
+
+
+@pytest.mark.parametrize(("backbone", "paper"), [("sup-21k", "89.85"), ("dino-1k", "84.76")])
+def test_all_sixteen_settings_answer_from_shipped_records(forbid_backbone, backbone, paper):
+    forbid_backbone()
+    panel = widgets.AblationPanel(Study("overnight"))
+    for ensemble, tii, tap, cr in product([False, True], repeat=4):
+        for key, value in {"ensemble": ensemble, "tii": tii, "tap": tap, "cr": cr}.items():
+            panel.controls[key].value = value
+        config = panel._config(panel._choices() | {"backbone": backbone})
+        found = config_of(panel._record(config))
+        assert (found.ensemble == "mean", found.cr_weight > 0) == (ensemble, cr)
+        assert (found.router == "tii", found.head == "tap") == (tii, tap)
+        assert found.backbone == backbone
+    choose(panel, backbone=backbone, tii=False, cr=False)
+    assert f"FAA: {paper} (its Table 3" in panel._summary.value
+    assert "the change from HiDe-Prompt (pinned)" in panel._summary.value
+    choose(panel, ensemble=False)
+    assert "paper" not in panel._summary.value
+
+
+@pytest.mark.parametrize(
+    "kind", [widgets.EmbeddingExplorer, widgets.ImageInspector, widgets.OldPromptAttention]
+)
+def test_a_widget_without_a_run_offers_to_train_it(tiny, tmp_path, kind):
+    widget = kind(Study(**tiny))
+    assert "needs training</b>: about" in widget._summary.value
+    assert not list(tmp_path.glob("runs/*/model.safetensors"))
+    widget.train().join()
+    widget.wait()
+    assert visible(widget._picture)
+    assert not visible(widget._train)
+
+
+def test_a_view_that_needs_a_shipped_runs_model_offers_to_train_it(forbid_backbone):
+    forbid_backbone()
+    run = hidekit.study.recorded("laptop")
+    explorer, inspector = widgets.EmbeddingExplorer(run), widgets.ImageInspector(run)
+    choose(explorer, task=2)
+    for widget in (explorer, inspector):
+        assert "after downloading the images of CIFAR-100" in widget._summary.value
+        assert visible(widget._train)
+
+
+def test_the_legend_names_every_changed_setting(run):
+    def legend():
+        return list(panel._view.draw().entries)
+
+    panel = widgets.AblationPanel(run)
+    choose(panel, statistics="variance", tap=False)
+    assert legend()[0] == "WTP+TII+CR, statistics=variance"
+    panel.pin()
+    choose(panel, tap=True)
+    assert legend()[0] == "HiDe-Prompt, statistics=variance"
+
+
+def test_runs_that_differ_in_a_setting_are_not_compared_as_seeds(run):
+    runs = [run, run.vary(statistics="variance")]
+    methods = widgets.MethodComparison(runs).controls["method"].options
+    assert methods == ("HiDe-Prompt, statistics=covariance", "HiDe-Prompt, statistics=variance")
 
 
 def test_the_comparison_names_the_best_and_says_when_nothing_is_chosen(run):
@@ -282,7 +385,7 @@ def test_cancel_stops_a_download(run, loopback, monkeypatch, tmp_path):
     monkeypatch.setitem(weights.CHECKPOINTS, "sup-21k", Published(f"{loopback.url}/big.pth"))
     panel = widgets.AblationPanel(run)
     choose(panel, backbone="sup-21k")
-    assert "after downloading" in panel._summary.value
+    assert "after downloading the weights of Sup-21K." in panel._summary.value
     panel._bar.observe(lambda _: panel.cancel(), "value")
     panel.train().join()
     panel.wait()
