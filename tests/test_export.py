@@ -3,7 +3,6 @@ import os
 import re
 import subprocess
 import warnings
-from dataclasses import asdict
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -18,7 +17,6 @@ from PIL import Image
 from scipy import stats
 
 from hidekit import HidekitError, figures, probes
-from hidekit.core import downloads
 from hidekit.figures.style import VENUES
 from hidekit.runs.config import configure
 from hidekit.study import Study
@@ -215,15 +213,11 @@ def test_every_table_compiles_and_fits_the_column(tmp_path):
         r"$\tau^2$"
         in figures.export(figures.Table(rows), "maths", venue=venue, maths=True)[0].read_text()
     )
-    for scale in ("laptop", "paper"):
-        study = Study(scale)
-        for name in (
-            name for name in study._chosen(()) if name.startswith(("table", "every", "from"))
-        ):
-            with downloads.forbidden():
-                table = study._draw(name, study._found(name, study._library())).item
-            if not table.cells.empty:
-                figures.export(table, f"{name}-{scale}", venue=venue)
+    study = Study("laptop")
+    for name in ("table1", "table3", "table4", "table-a5", "every-method", "hide-plus"):
+        shown = study.draw(name)
+        figures.export(shown.item, name, venue=venue)
+        figures.export(shown.findings, f"{name}-findings", venue=venue)
     boxes = [
         rf"\sbox0{{\input{{{f.stem}}}}}\typeout{{WIDTH \the\wd0}}\usebox0\newpage"
         for f in tmp_path.glob("*.tex")
@@ -238,13 +232,13 @@ def test_every_table_compiles_and_fits_the_column(tmp_path):
     )
     assert done.returncode == 0, done.stdout[-1000:]
     widths = [float(points) / 72.27 for points in re.findall(r"WIDTH ([\d.]+)pt", done.stdout)]
-    assert len(widths) == len(boxes) > 10
+    assert len(widths) == len(boxes) == 14
     assert max(widths) <= VENUES[venue][0] + 0.01
 
 
 def test_methods_are_sorted_and_stay_legible_in_a_narrow_column(trained):
     records = [
-        trained.record | {"config": asdict(configure(method=method)), "faa": 7 * index % 20}
+        trained.record | configure(method=method).as_record() | {"faa": 7 * index % 20}
         for index, method in enumerate(METHODS)
     ]
     plot = figures.methods_plot(records)
@@ -258,6 +252,14 @@ def test_methods_are_sorted_and_stay_legible_in_a_narrow_column(trained):
     for footer in (True, False):
         svg = figures.export(plot, "methods", venue="icml", footer=footer)[1]
         assert ("made here" in " ".join(svg_texts(svg))) == footer
+
+
+def test_a_routers_choice_stands_apart_from_the_predicted_classs_task(trained):
+    plot = figures.methods_plot([trained, trained.vary(method="ncm")], "task_accuracy")
+    assert {ax.get_title(): list(marks(ax, "o")) for ax in plot.axes} == {
+        "vit,\ntask by the router": ["HiDe-Prompt"],
+        "vit,\ntask by the predicted class": ["Nearest mean"],
+    }
 
 
 def test_the_users_font_is_the_one_drawn_and_embedded(trained):

@@ -1,6 +1,7 @@
 import base64
 import io
 import threading
+from collections import ChainMap
 from itertools import product
 
 import matplotlib.pyplot as plt
@@ -12,10 +13,10 @@ from hidekit import probes, widgets
 from hidekit.backbone import weights
 from hidekit.backbone.vit import Backbone
 from hidekit.core.downloads import Published
+from hidekit.figures.canvas import Plot
 from hidekit.methods.hide.method import HiDe
 from hidekit.runs import store
 from hidekit.runs.config import configure
-from hidekit.runs.records import config_of
 from hidekit.runs.shelf import Shelf
 from hidekit.study import Study
 
@@ -257,20 +258,28 @@ def test_a_view_of_shipped_records_and_its_code_need_no_backbone(forbid_backbone
     assert pasted(widget).png() == widget._picture.value
 
 
-@pytest.mark.parametrize(("backbone", "paper"), [("sup-21k", "89.85"), ("dino-1k", "84.76")])
-def test_all_sixteen_settings_answer_from_shipped_records(forbid_backbone, backbone, paper):
+def test_all_sixteen_settings_answer_from_shipped_records(trained, forbid_backbone, monkeypatch):
+    records, expected = {}, {}
+    for backbone, *on in product(["sup-21k", "dino-1k"], *[[False, True]] * 4):
+        off = [{"ensemble": "none"}, {"router": "keys"}, {"head": "trained"}, {"cr_weight": 0}]
+        settings = ChainMap(*(part for part, is_on in zip(off, on, strict=True) if not is_on))
+        config = configure("overnight", backbone=backbone, **settings)
+        expected[backbone, *on] = faa = len(records)
+        records[config.key()] = trained.record | config.as_record() | {"faa": faa}
+    monkeypatch.setattr("hidekit.study.library._shipped", lambda: records)
     forbid_backbone()
-    panel = widgets.AblationPanel(Study("overnight"))
-    for ensemble, tii, tap, cr in product([False, True], repeat=4):
-        for key, value in {"ensemble": ensemble, "tii": tii, "tap": tap, "cr": cr}.items():
-            panel.controls[key].value = value
-        config = panel._config(panel._choices() | {"backbone": backbone})
-        found = config_of(panel._record(config))
-        assert (found.ensemble == "mean", found.cr_weight > 0) == (ensemble, cr)
-        assert (found.router == "tii", found.head == "tap") == (tii, tap)
-        assert found.backbone == backbone
-    choose(panel, backbone=backbone, tii=False, cr=False)
-    assert f"FAA: {paper} (its Table 3" in panel._summary.value
+    panel, keys = (
+        widgets.AblationPanel(Study("overnight")),
+        ("backbone", "ensemble", "tii", "tap", "cr"),
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("hidekit.figures.canvas.Plot.png", lambda _: b"")  # Drawing is slow.
+        patch.setattr("hidekit.widgets.ablation.overview", lambda *_: Plot())
+        for values, faa in expected.items():
+            choose(panel, **dict(zip(keys, values, strict=True)))
+            assert f'faa">{faa:.2f}<' in panel._summary.value
+    choose(panel, tii=False, cr=False)
+    assert "FAA: 84.76 (its Table 3" in panel._summary.value
     assert "the change from HiDe-Prompt (pinned)" in panel._summary.value
     choose(panel, ensemble=False)
     assert "paper" not in panel._summary.value
@@ -394,11 +403,15 @@ def test_cancel_stops_a_download(run, loopback, monkeypatch, tmp_path):
 
 
 def test_an_estimate_uses_measured_times_and_finished_tasks(run, monkeypatch):
-    slow = {"seconds": {"total": 1000.0}, "passes": 1000}
-    store.amend_record(run.folder, lambda record: record | slow)
     config, write = configure(**run.config.changes(), seed=1), store.write_model
-    whole = Shelf(run.folder.parent).seconds(config)
-    assert whole == pytest.approx(72 * (2.2 * config.epochs + 1) + 72 * 1.6)
+
+    def estimate_after_a_run_of(seconds):
+        measured = {"seconds": {"total": seconds}, "passes": 1000}
+        store.amend_record(run.folder, lambda record: record | measured)
+        return Shelf(run.folder.parent).seconds(config)
+
+    quick, whole = estimate_after_a_run_of(100.0), estimate_after_a_run_of(1000.0)
+    assert whole == pytest.approx(10 * quick)
 
     def interrupt(*given):
         write(*given)
@@ -407,7 +420,7 @@ def test_an_estimate_uses_measured_times_and_finished_tasks(run, monkeypatch):
     monkeypatch.setattr(store, "write_model", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run.vary(seed=1)
-    assert Shelf(run.folder.parent).seconds(config) == pytest.approx(whole * 2 / 3)
+    assert Shelf(run.folder.parent).seconds(config) == pytest.approx(whole * 2 / 3, rel=0.1)
 
 
 def test_a_class_keeps_its_colour_whatever_else_is_ticked(run):

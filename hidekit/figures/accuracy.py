@@ -13,7 +13,16 @@ from hidekit.figures.intervals import dot_plot, estimates
 from hidekit.figures.names import full_name
 from hidekit.figures.style import literal_style, markers, palette
 from hidekit.runs import metrics
-from hidekit.runs.records import Record, Runs, as_records, config_of, method_title, source_of, title
+from hidekit.runs.records import (
+    Record,
+    Runs,
+    as_records,
+    config_of,
+    method_title,
+    source_of,
+    task_source,
+    title,
+)
 
 METRICS = {
     "faa": "Final accuracy (%)",
@@ -156,6 +165,8 @@ def methods_plot(runs: Runs, metric: str = "faa") -> Plot:
     frame["run"], frame["setting"] = as_records(runs), frame["backbone"]
     if frame["data"].nunique() > 1:
         frame["setting"] = frame["data"] + ", " + frame["backbone"]
+    if metric == "task_accuracy":  # A router's choice is not the predicted class's task.
+        frame["setting"] += [f",\ntask {task_source(config_of(r))}" for r in frame["run"]]
     storing = [bool(record.get("stores_images")) for record in frame["run"]]
     frame.loc[storing, "method"] += " (stores images)"
     means = estimates(frame, metric, by=["setting", "method"])
