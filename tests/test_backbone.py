@@ -200,8 +200,10 @@ def test_a_timm_name_loads_its_published_weights(tmp_path, monkeypatch):
 def test_files_that_are_not_checkpoints_are_named(tmp_path):
     torch.save({"cls_token": json.JSONDecoder}, "object.pth")
     (tmp_path / "cut.safetensors").write_bytes(b"\x10\0\0")
-    for name in ("object.pth", "cut.safetensors"):
-        with pytest.raises(HidekitError, match=f"{name} is not an intact"):
+    (tmp_path / "text.pth").write_text("<html>Not found</html>")
+    causes = {"cut.safetensors": "is not an intact", "text.pth": "is not an intact"}
+    for name, cause in (causes | {"object.pth": "also holds json.decoder.JSONDecoder"}).items():
+        with pytest.raises(HidekitError, match=f"{name} {cause}"):
             loaded(tmp_path / name)
 
 

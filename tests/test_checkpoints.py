@@ -3,16 +3,20 @@
 import argparse
 import hashlib
 import io
-from pathlib import Path
+import json
+import re
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
+import timm
 import torch
-from helpers import tiny_vit
+from helpers import tiny_vit, write_backbone
 
 import hidekit
 from hidekit.backbone import weights
 from hidekit.backbone.bank import Bank
+from hidekit.backbone.loading import check_heads, load_vit
 from hidekit.core.downloads import Published
 from hidekit.runs.config import configure
 
@@ -127,12 +131,13 @@ def test_by_name_with_the_exact_weights_in_the_record(tiny, loopback, monkeypatc
     assert record["sha256"]["weights"] == hashlib.sha256(loopback.files[path]).hexdigest()
 
 
-def test_dino_comes_from_timms_hub_entry(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "tag"), [("dino-1k", "dino"), ("augreg-21k", "augreg_in21k")])
+def test_an_alias_comes_from_timms_hub_entry(tmp_path, monkeypatch, name, tag):
     asked, file = [], tmp_path / "model.safetensors"
     file.touch()
     monkeypatch.setattr(weights, "from_hub", lambda repo, *_: asked.append(repo) or file)
-    assert weights.find_weights("dino-1k").description["architecture"].endswith("224.dino")
-    assert asked == ["timm/vit_base_patch16_224.dino"]
+    assert weights.find_weights(name).tag == f"vit_base_patch16_224.{tag}"
+    assert asked == [f"timm/vit_base_patch16_224.{tag}"]
 
 
 class Marker:
@@ -140,10 +145,89 @@ class Marker:
         return Path.touch, (Path("ran"),)
 
 
-@pytest.mark.parametrize("file", ["vit.pth", "vit.npz"])
-def test_a_checkpoint_runs_no_code(file):
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [("vit.pth", "also holds builtins.getattr"), ("vit.npz", "not an intact")],
+)
+def test_a_checkpoint_runs_no_code(file, message):
     torch.save({"teacher": under("backbone."), "args": Marker()}, "vit.pth")
     np.savez("vit.npz", **flax() | {"cls": np.array([Marker()])})
-    with pytest.raises(hidekit.HidekitError, match="not an intact"):
+    with pytest.raises(hidekit.HidekitError, match=message):
         assert_is_the_model(file)
     assert not Path("ran").exists()
+
+
+def features(file, pixels=PIXELS, architecture=None):
+    vit, (mean, std) = load_vit(weights.find_weights(str(file), architecture), 16)
+    mean, std = torch.tensor([mean, std])[..., None, None]
+    return vit.eval()((pixels - mean) / std)
+
+
+def assert_close(ours, expected):
+    torch.testing.assert_close(ours, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_numbers_and_paths_beside_the_weights_are_passed_over(nested):
+    extras = {"best": np.float32(0.9), "step": np.int64(3), "done": np.True_, "curve": np.ones(3)}
+    extras |= {"out": Path("runs"), "args": argparse.Namespace(data=PureWindowsPath("C:/data"))}
+    torch.save(extras | ({"model": under("")} if nested else under("")), "vit.pth")
+    assert_is_the_model("vit.pth")
+
+
+@pytest.mark.parametrize("chunked", [True, False])
+@pytest.mark.parametrize("student", [True, False])
+def test_dinov2s_training_files_give_the_teacher(chunked, student):
+    def side(seed, prefix=""):
+        state = under("backbone.", seed) | {"backbone.mask_token": torch.zeros(1, 128)}
+        state["dino_head.mlp.0.weight"] = torch.ones(2, 2)
+        if chunked:  # One block in each chunk, which keeps its number there.
+            state = {re.sub(r"blocks\.(\d)", r"blocks.\1.\1", k): v for k, v in state.items()}
+        return {prefix + key: value for key, value in state.items()}
+
+    both = {"model": side(1, "student.") | side(0, "teacher."), "iteration": 9}
+    torch.save(both if student else {"teacher": side(0)}, "vit.pth")
+    assert_is_the_model("vit.pth")
+
+
+def test_dinov2s_registers_are_kept():
+    vit = tiny_vit(embed_dim=64, num_heads=1, reg_tokens=4, no_embed_class=True)
+    state = vit.state_dict()  # DINOv2 gives the class token a position, and the registers none.
+    state["pos_embed"] = torch.cat([torch.zeros(1, 1, 64), state["pos_embed"]], dim=1)
+    state["register_tokens"], state["mask_token"] = state.pop("reg_token"), torch.zeros(1, 64)
+    torch.save(state, "vit.pth")
+    assert_close(features("vit.pth"), vit((PIXELS - MEAN) / STD))
+
+
+def test_a_bare_file_with_fc_norm_pools_its_patches():
+    vit = tiny_vit(embed_dim=64, num_heads=1, global_pool="avg")
+    torch.save({"model": vit.state_dict()}, "vit.pth")
+    assert_close(features("vit.pth"), vit((PIXELS - MEAN) / STD))
+
+
+def test_a_one_channel_vit_sees_the_images_grey(tmp_path):
+    shape = {"embed_dim": 64, "num_heads": 1, "in_chans": 1}
+    folder, vit = write_backbone(tmp_path / "vit", **shape), tiny_vit(**shape)
+    described = json.loads((folder / "config.json").read_text())
+    described["pretrained_cfg"] = {"mean": [0.3], "std": [0.2]}
+    (folder / "config.json").write_text(json.dumps(described))
+    grey = 0.299 * PIXELS[:, :1] + 0.587 * PIXELS[:, 1:2] + 0.114 * PIXELS[:, 2:]
+    assert_close(features(folder), vit((grey - 0.3) / 0.2))
+    torch.save(vit.state_dict(), "bare.pth")
+    assert_close(features("bare.pth"), vit((grey - 0.449) / 0.226))
+
+
+def test_a_bare_vit_s_is_asked_for_its_heads():
+    vit = timm.create_model("vit_small_patch16_224", img_size=16, num_classes=0, num_heads=12)
+    for block in vit.blocks:
+        block.attn.qkv.weight.data *= 5  # So that attention, and the number of heads, matters.
+    state = {f"module.base_encoder.{key}": value for key, value in vit.state_dict().items()}
+    torch.save({"state_dict": state}, "vit.pth")
+    with pytest.raises(hidekit.HidekitError, match="moco-v3-small for 12"):
+        check_heads(weights.find_weights("vit.pth"))
+    check_heads(weights.find_weights("vit.pth", "moco-v3-small"))
+    expected = vit((PIXELS - MEAN) / STD)
+    assert_close(features("vit.pth", architecture="moco-v3-small"), expected)
+    six = features("vit.pth", architecture="vit_small_patch16_224.dino")
+    assert (six - expected).abs().max() > 0.1
+    assert_close(features("vit.pth"), six)  # As a stored run on this file was trained.

@@ -44,3 +44,14 @@ def test_the_hubs_refusal_is_reported_as_what_it_is(monkeypatch, kind, message):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
     with pytest.raises(HidekitError, match=message):
         downloads.from_hub("some/vit", "config.json")
+
+
+def test_the_bar_takes_what_every_allowed_hub_gives_it(monkeypatch, capsys):
+    def download(*_, tqdm_class, **__):  # As huggingface_hub 1.1 to 1.9 make their bar.
+        with tqdm_class(total=7, desc="config.json", name="huggingface_hub.http_get") as bar:
+            bar.update(7)
+        return "config.json"
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert downloads.from_hub("some/vit", "config.json").name == "config.json"
+    assert "config.json: 100%" in capsys.readouterr().err

@@ -117,6 +117,36 @@ def test_each_gpu_has_a_worker_and_a_crash_costs_only_its_own_runs(tiny, tmp_pat
     assert (last / "gpu").read_text() in ("3", "5")
 
 
+@pytest.mark.parametrize(
+    ("given", "dropped"),
+    [
+        ({"mem_per_gpu": "8G"}, {"mem"}),
+        ({"mem_per_cpu": "1G", "cpus_per_gpu": 2}, {"mem", "cpus_per_task"}),
+        ({"additional_parameters": {"mem-per-cpu": "1G"}}, {"mem"}),
+        ({"gres": "gpu:a100:1"}, {"gpus_per_node"}),
+        ({"gres": "scratch:1", "mem": "8G"}, set()),
+    ],
+    ids=str,
+)
+def test_a_users_slurm_option_replaces_the_default_of_its_kind(given, dropped):
+    options = workers.slurm_options(given)
+    assert options.items() >= given.items()
+    assert workers.slurm_options({}).keys() - options.keys() == dropped
+
+
+@pytest.mark.slow
+@needs_slurm
+def test_a_sweep_from_inside_a_job_gets_its_own_memory(tiny, tmp_path, monkeypatch):
+    for name, value in {"JOB_ID": "7", "MEM_PER_NODE": "900", "CPU_BIND": "mask_cpu:0x40"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    options = {"gpus_per_node": None, "cpus_per_task": 1, "mem_per_cpu": "1G"}
+    start = partial(hidekit.sweep, **tiny, method="ncm", on="slurm", slurm=options)
+    with ThreadPool(1) as pool, slurm.cluster(tmp_path / "slurm", monkeypatch):
+        table = pool.apply_async(start).get(timeout=120)
+    assert table["error"].isna().all()
+    assert os.environ["SLURM_MEM_PER_NODE"] == "900"
+
+
 @pytest.mark.slow
 @needs_slurm
 def test_a_job_that_slurm_pre_empts_resumes(tiny, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import math
 import pickle
 import re
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,13 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from hidekit.core.errors import HidekitError, listing
-
-State = dict[str, Tensor]
+from hidekit.core.tensors import State
 
 _CONTAINERS = ("teacher", "state_dict", "model_state_dict", "model")
 _WRAPPERS = re.compile(r"^((_orig_mod|module|model)\.)+")  # torch.compile, DDP and Lightning.
-_ENCODERS = ("backbone.", "base_encoder.", "vision_model.")  # Beside one, all else is dropped.
-_SCALAR = np.float64(0).__reduce__()[0]
-# Training checkpoints also hold their arguments and learning rates. These build only data.
-_PLAIN_DATA: list[Any] = [
-    argparse.Namespace,
-    np.dtype,
-    np.dtypes.Float64DType,
-    _SCALAR,
-    (_SCALAR, "numpy.core.multiarray.scalar"),
-]
+# Beside the first of these that a checkpoint has, all else is dropped.
+_ENCODERS = ("teacher.backbone.", "backbone.", "base_encoder.", "vision_model.")
+_CHUNKED = re.compile(r"^blocks\.\d+\.(?=\d+\.)")  # DINOv2 trains with blocks.<chunk>.<block>.
 _FROM_TRANSFORMERS = {
     r"^(vit|dinov2)\.": "",
     # CLIP's vision tower.
@@ -61,7 +53,7 @@ _FROM_TRANSFORMERS = {
 
 
 def read_state(file: Path) -> State:
-    """No format may run code."""
+    """The backbone's tensors. No format may run code."""
     try:
         if file.suffix == ".npz":
             return _flax(file)
@@ -82,13 +74,41 @@ def read_state(file: Path) -> State:
             f"{file} is not an intact safetensors file, Flax .npz of a ViT{lacking}, "
             "or PyTorch file of plain tensors."
         ) from error
-    return _rename(state) if any("encoder.layer" in key for key in state) else state
+    if any("encoder.layer" in key for key in state):
+        return _rename(state)
+    return {_CHUNKED.sub("blocks.", key): value for key, value in state.items()}
 
 
 def _pytorch(file: Path) -> State:
-    with torch.serialization.safe_globals(_PLAIN_DATA):
-        saved = torch.load(file, map_location="cpu", weights_only=True)
-    return next((saved[name] for name in _CONTAINERS if name in saved), saved)
+    with torch.serialization.safe_globals(_plain_data()):
+        try:
+            saved = torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            if obstacles := torch.serialization.get_unsafe_globals_in_checkpoint(file):
+                raise HidekitError(
+                    f"{file} also holds {listing(sorted(obstacles))}, which cannot be read without "
+                    "running code. If you trust it, load it and save its state dict alone."
+                ) from error
+            raise
+    state = next((saved[name] for name in _CONTAINERS if name in saved), saved)
+    if tensors := {key: value for key, value in state.items() if isinstance(value, Tensor)}:
+        return tensors
+    return state  # They lie deeper. timm knows some such layouts, and a message names the rest.
+
+
+def _plain_data() -> list[Any]:
+    """What training saves beside the weights: arguments, scores and paths. None can run code."""
+    numbers = [type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + "efdSU"]
+    scalar, array = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    allowed = [argparse.Namespace, np.dtype, np.ndarray, *numbers, scalar, array]
+    allowed += [  # As NumPy 1 names them.
+        (scalar, "numpy.core.multiarray.scalar"),
+        (array, "numpy.core.multiarray._reconstruct"),
+    ]
+    for module in ("pathlib", "pathlib._local"):  # The latter is Python 3.13's.
+        for kind in ("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"):
+            allowed.append((PurePath, f"{module}.{kind}"))
+    return allowed
 
 
 def _unwrapped(saved: State) -> State:

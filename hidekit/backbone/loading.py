@@ -5,24 +5,33 @@ import re
 from functools import partial
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import nn
 
-from hidekit.backbone.formats import State, read_state
-from hidekit.backbone.weights import Weights
+from hidekit.backbone.formats import read_state
+from hidekit.backbone.weights import MOCO_SMALL, Weights
 from hidekit.core.errors import HidekitError, check_choice, listing
+from hidekit.core.tensors import State
 
 Normalisation = tuple[tuple[float, ...], tuple[float, ...]]
 
 _IMAGENET = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
 _NORMALISATIONS = {"vit": ((0.5,) * 3, (0.5,) * 3), "clip": (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)}
 _CLIP = {  # Its configuration leaves out what is at these defaults.
-    **{"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "patch_size": 32},
-    **{"num_attention_heads": 12, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "patch_size": 32,
+    "hidden_act": "quick_gelu",
+    "layer_norm_eps": 1e-5,
 }
+_PATCHES = "patch_embed.proj.weight"  # [width, channels, patch, patch]
+_LUMA = (0.299, 0.587, 0.114)  # The grey of ITU-R 601, as in Pillow.
 _UNUSED = re.compile(
     r"(head|head_dist|pre_logits|pooler|classifier|visual_projection)\."
     r"|(.*\.)?(mask_token|position_ids)|masked_embed"
@@ -39,18 +48,21 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
     state, described = read_state(weights.file), weights.description
     weights.check_unchanged()
     if "architecture" in described:
-        vit = _from_timm_name(
-            described | {"architecture": weights.tag or described["architecture"]}, size
-        )
+        name = weights.tag or described["architecture"]
+        vit = _from_timm_name(described | {"architecture": name}, size)
         published = vit.pretrained_cfg | described.get("pretrained_cfg", {})
-        normalisation = published["mean"], published["std"]
+        mean, std = published["mean"], published["std"]
     else:
         with torch.device("meta"):  # Drawing weights only to replace them takes most of the time.
             vit = _from_transformers(described, size) if described else _from_shapes(state, size)
         vit.to_empty(device="cpu")
         kind = "vit" if weights.file.suffix == ".npz" else described.get("model_type", "")
         mean, std = _NORMALISATIONS.get(kind.removesuffix("_vision_model"), _IMAGENET)
-        normalisation = described.get("image_mean", mean), described.get("image_std", std)
+        mean, std = described.get("image_mean", mean), described.get("image_std", std)
+    if _PATCHES in state and state[_PATCHES].shape[1] == 1:
+        # The patch embedding is linear, so it can turn colour into grey by itself.
+        state[_PATCHES] = state[_PATCHES] * torch.tensor(_LUMA).view(3, 1, 1)
+        mean, std = np.mean(mean), np.mean(std)
 
     _check_size(vit, size)
     try:  # timm resizes the position embedding, and converts the formats that it knows.
@@ -60,7 +72,28 @@ def load_vit(weights: Weights, size: int) -> tuple[VisionTransformer, Normalisat
     state = {key: value for key, value in state.items() if not _UNUSED.match(key)}
     _check_matched(weights, state, vit.state_dict())
     vit.load_state_dict(state)
-    return vit, normalisation
+    return vit, (_per_channel(mean), _per_channel(std))
+
+
+def check_heads(weights: Weights) -> None:
+    """Refuse a bare file whose shapes fit published models with different numbers of heads.
+
+    This is for new runs. A stored run on such a file keeps the heads that it was trained with.
+    """
+    if weights.file is None or weights.description or weights.file.suffix == ".npz":
+        return
+    state = read_state(weights.file)
+    scaled = any(".ls1." in key or ".gamma_1" in key for key in state)  # MoCo has no layer scale.
+    if _PATCHES in state and state[_PATCHES].shape == (384, 3, 16, 16) and not scaled:
+        raise HidekitError(
+            f"{weights.file} is a ViT-S/16, and does not tell its number of heads. Set "
+            "architecture to vit_small_patch16_224.dino for 6 (DINO, iBOT, DeiT), to "
+            f"{MOCO_SMALL} for 12 (MoCo v3), or to the model's timm name."
+        )
+
+
+def _per_channel(values: Any) -> tuple[float, ...]:
+    return tuple(np.broadcast_to(values, 3).tolist())
 
 
 def _check_size(vit: VisionTransformer, size: int) -> VisionTransformer:
@@ -76,7 +109,11 @@ def _check_size(vit: VisionTransformer, size: int) -> VisionTransformer:
 
 def _from_timm_name(described: dict[str, Any], size: int) -> VisionTransformer:
     name = described["architecture"]
-    arguments = described.get("model_args", {}) | {"num_classes": 0, "img_size": size}
+    arguments = described.get("model_args", {}) | {
+        "num_classes": 0,
+        "img_size": size,
+        "in_chans": 3,
+    }
     try:
         vit = timm.create_model(name, **arguments)
     except (RuntimeError, TypeError) as error:
@@ -93,8 +130,10 @@ def _from_transformers(described: dict[str, Any], size: int) -> VisionTransforme
     kind: Any = described.get("model_type")
     check_choice("model_type", kind, ("vit", "vit_mae", "dinov2", "clip", "clip_vision_model"))
     dinov2, clip = kind == "dinov2", kind.startswith("clip")
-    described = _CLIP | described.get("vision_config", described) if clip else described
-    check_choice("hidden_act", act := described.get("hidden_act", "gelu"), ("gelu", "quick_gelu"))
+    if clip:
+        described = _CLIP | described.get("vision_config", described)
+    act = described.get("hidden_act", "gelu")
+    check_choice("hidden_act", act, ("gelu", "quick_gelu"))
     needed = [*_SHAPE, "mlp_ratio" if dinov2 else "intermediate_size"]
     if missing := [key for key in needed if not isinstance(described.get(key), int | float)]:
         raise HidekitError(f"The checkpoint's config.json gives no number for {listing(missing)}.")
@@ -118,16 +157,18 @@ def _from_transformers(described: dict[str, Any], size: int) -> VisionTransforme
 
 def _from_shapes(state: State, size: int) -> VisionTransformer:
     """A bare file is a standard ViT, whose heads are 64 wide; its tensors tell the rest."""
-    needed = ("patch_embed.proj.weight", "blocks.0.mlp.fc1.weight", "pos_embed")
+    needed = (_PATCHES, "blocks.0.mlp.fc1.weight", "pos_embed")
     if missing := [key for key in needed if key not in state]:
         raise HidekitError(f"The checkpoint lacks {listing(missing)}; it has {listing(state, 3)}.")
-    width, _, patch, _ = state["patch_embed.proj.weight"].shape
+    width, _, patch, _ = state[_PATCHES].shape
     if width % 64 or width > 1024:
         raise HidekitError(
             f"A checkpoint of width {width} does not tell its number of heads; "
             "set architecture to its timm name."
         )
     positions = state["pos_embed"].shape[1]
+    only_patches_placed = "mask_token" not in state and math.isqrt(positions) ** 2 == positions
+    registers = state["register_tokens"].shape[1] if "register_tokens" in state else 0  # DINOv2's.
     return VisionTransformer(
         img_size=size,
         num_classes=0,
@@ -137,7 +178,10 @@ def _from_shapes(state: State, size: int) -> VisionTransformer:
         num_heads=width // 64,
         mlp_ratio=len(state["blocks.0.mlp.fc1.weight"]) / width,
         init_values=1.0 if any(".ls1." in key for key in state) else None,
-        no_embed_class="mask_token" not in state and math.isqrt(positions) ** 2 == positions,
+        reg_tokens=registers,
+        no_embed_class=only_patches_placed or registers > 0,
+        # In MAE's fine-tuned models and in timm, this norm follows the mean of the patches.
+        global_pool="avg" if "fc_norm.weight" in state else "token",
         weight_init="skip",
     )
 

@@ -15,6 +15,7 @@ ALIASES = {
     "dinov2-small": "facebook/dinov2-small",
     "sup-21k": "google/vit-base-patch16-224-in21k",
     "sup-21k-1k": "google/vit-base-patch16-224",
+    "augreg-21k": "timm/vit_base_patch16_224.augreg_in21k",
     "dino-1k": "timm/vit_base_patch16_224.dino",
 }
 _IBOT = "https://lf3-nlp-opensource.bytetos.com/obj/nlp-opensource/archive/2022/ibot"
@@ -33,6 +34,7 @@ SHAPES = dict.fromkeys(BACKBONES, (768, 12, 16)) | {  # Width, depth and patch s
     "facebook/dinov2-base": (768, 12, 14),
     **{name: (v["embed_dim"], v["depth"], v["patch_size"]) for name, v in UNTRAINED.items()},
 }
+MOCO_SMALL = "moco-v3-small"  # A value of `architecture`: timm has no ViT-S with 12 heads.
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _DESCRIPTIONS = ("config.json", "preprocessor_config.json")
 
@@ -68,6 +70,7 @@ def find_weights(
     A stored run gives its `tag`, since timm may change which weights a bare name stands for.
     """
     description: dict[str, Any] = {}
+    repo = ALIASES.get(name, name)
     if name in UNTRAINED:
         description = {"architecture": "vit_tiny_patch16_224", "model_args": UNTRAINED[name]}
         return Weights(None, digest(description, seed), description)
@@ -76,7 +79,7 @@ def find_weights(
     elif name not in ALIASES and Path(name).exists():
         file, beside = _local(Path(name))
         description = _read_descriptions(beside)
-    elif "/" in (repo := ALIASES.get(name, name)) and not repo.startswith("timm/"):
+    elif "/" in repo and not repo.startswith("timm/"):
         if repo.count("/") > 1 or repo.startswith((".", "/", "~")):
             raise _unknown(name)
         description = _read_descriptions([from_hub(repo, part) for part in _DESCRIPTIONS])
@@ -85,8 +88,14 @@ def find_weights(
         description = {"architecture": repo.removeprefix("timm/")}
         file, tag = _timm(name, tag or description["architecture"])
     if architecture is not None:
-        description, tag = {"architecture": architecture}, None
+        description, tag = _describe(architecture), None
     return Weights(file, _sha256(file), description, tag)
+
+
+def _describe(architecture: str) -> dict[str, Any]:
+    if architecture == MOCO_SMALL:  # In all else, its input included, it is DINO's ViT-S/16.
+        return {"architecture": "vit_small_patch16_224.dino", "model_args": {"num_heads": 12}}
+    return {"architecture": architecture}
 
 
 def _local(path: Path) -> tuple[Path, list[Path]]:

@@ -99,7 +99,7 @@ def from_hub(repo: str, name: str, megabytes: int | None = None) -> Path:
         finally:
             child.kill()
     try:
-        return Path(hub.hf_hub_download(repo, name, library_name="hidekit", tqdm_class=tqdm))
+        return Path(hub.hf_hub_download(repo, name, library_name="hidekit", tqdm_class=_TextBar))
     except errors.GatedRepoError as error:
         raise HidekitError(f"{repo} is gated: accept its terms, then `hf auth login`.") from error
     except errors.RepositoryNotFoundError as error:
@@ -131,6 +131,13 @@ def _cause(error: BaseException) -> str:
             return "its checksum is wrong" if "MD5" in reason else reason
         error = inner
     return f"HTTP {response.status_code}"
+
+
+class _TextBar(tqdm):
+    """The hub's own bar would be a widget in a notebook. Up to 1.9, it gives any bar a `name`."""
+
+    def __init__(self, *arguments: Any, name: str | None = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
 
 
 class _Bytes:

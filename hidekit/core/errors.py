@@ -25,13 +25,11 @@ def check_choice(what: str, value: object, choices: Iterable[object]) -> None:
 
 def check_frame(what: str, frame: Any, *columns: str, rows: bool = True) -> None:
     """Raise unless `frame` is a data frame with rows and with these `columns`."""
-    if not set(columns) <= set(getattr(frame, "columns", ())) or (rows and frame.empty):
-        found = (
-            f"one with {listing(frame.columns)}"
-            if hasattr(frame, "columns")
-            else f"a {type(frame).__name__}"
-        )
-        raise HidekitError(f"Expected the data frame that {what} gives, not {found}.")
+    expected = f"Expected the data frame that {what} gives"
+    if not hasattr(frame, "columns"):
+        raise HidekitError(f"{expected}, not a {type(frame).__name__}.")
+    if not set(columns) <= set(frame.columns) or (rows and frame.empty):
+        raise HidekitError(f"{expected}, not one with {listing(frame.columns)}.")
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

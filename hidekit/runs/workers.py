@@ -5,7 +5,8 @@ import os
 import re
 import shlex
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -23,6 +24,13 @@ from hidekit.runs.run import Run, start
 
 PLACES = ("here", "gpus", "slurm")
 _SLURM = {"job_name": "hidekit", "time": 240, "gpus_per_node": 1, "cpus_per_task": 8, "mem": "32G"}
+_ALTERNATIVES = {  # Slurm takes only one of each kind, so any of these replaces our default.
+    "mem": {"mem_per_cpu", "mem_per_gpu"},
+    "cpus_per_task": {"cpus_per_gpu"},
+    "gpus_per_node": {"gpus", "gpus_per_task", "num_gpus"},
+}
+# These say how to reach the cluster. In a job, Slurm's other variables describe that job.
+_CLUSTER_VARIABLES = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"}
 _LOGS = ".jobs"
 _YEAR = 525_600  # Minutes. A local worker must be given some limit.
 
@@ -81,7 +89,7 @@ def carry_out(
     check_place(on, slurm)
     if on == "here" or not orders:
         return _Share(orders, out)()
-    options = {k: v for k, v in (_SLURM | dict(slurm or {})).items() if v is not None}
+    options = slurm_options(slurm or {})
     if on == "gpus" or any(value and re.search("gpu|gres", key) for key, value in options.items()):
         orders = [_on_cuda(order) for order in orders]
     groups: dict[str, list[int]] = {}
@@ -101,12 +109,24 @@ def carry_out(
     return [outcomes[index] for index in range(len(orders))]
 
 
+def slurm_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's options, and the defaults that they leave open. `None` leaves one out."""
+    flags = {**given, **(given.get("additional_parameters") or {})}
+    named = {key.replace("-", "_") for key, value in flags.items() if value is not None}
+    options = dict(_SLURM)
+    for default, alternatives in _ALTERNATIVES.items():
+        if named & alternatives:
+            del options[default]
+    if "gpu" in str(flags.get("gres")):
+        options.pop("gpus_per_node", None)
+    return {key: value for key, value in (options | dict(given)).items() if value is not None}
+
+
 def _on_cuda(order: Order) -> Order:
     """A worker that cannot use the GPU that it was given must fail, not take days on its CPU."""
-    config = order.config
-    return replace(
-        order, config=replace(config, device="cuda") if config.device == "auto" else config
-    )
+    if order.config.device != "auto":
+        return order
+    return replace(order, config=replace(order.config, device="cuda"))
 
 
 def local_gpus() -> list[str]:
@@ -124,9 +144,9 @@ def _on_gpus(shares: list[_Share], logs: Path) -> list[submitit.Job]:
     running: dict[str, submitit.Job] = {}
     while len(jobs) < len(shares) or running:
         for gpu in [gpu for gpu in gpus if gpu not in running][: len(shares) - len(jobs)]:
-            own = f"export CUDA_VISIBLE_DEVICES={shlex.quote(gpu)} OMP_NUM_THREADS={threads}"
+            setup = f"export CUDA_VISIBLE_DEVICES={shlex.quote(gpu)} OMP_NUM_THREADS={threads}"
             executor = submitit.LocalExecutor(logs)
-            executor.update_parameters(timeout_min=_YEAR, setup=[own])
+            executor.update_parameters(timeout_min=_YEAR, setup=[setup])
             running[gpu] = executor.submit(shares[len(jobs)])
             jobs.append(running[gpu])
         sleep(0.2)
@@ -140,6 +160,20 @@ def _on_slurm(shares: list[_Share], logs: Path, chosen: Mapping[str, Any]) -> li
     try:
         executor = submitit.SlurmExecutor(logs)
         executor.update_parameters(**chosen)
-        return executor.submit_array(shares)
+        with _outside_any_job():
+            return executor.submit_array(shares)
     except (RuntimeError, ValueError) as error:
         raise HidekitError(f"Slurm took no jobs: {' '.join(str(error).split())}") from error
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """A job that is submitted from another would inherit that one's memory and CPU binding."""
+    hidden = {}
+    if "SLURM_JOB_ID" in os.environ:
+        names = {name for name in os.environ if name.startswith("SLURM_")} - _CLUSTER_VARIABLES
+        hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
