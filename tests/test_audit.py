@@ -100,7 +100,7 @@ def test_selection_shares_are_those_of_the_keys(trained):
     assert totals.tolist() == pytest.approx([l2p.config.top_k] * 3)
     shares = probes.prompt_selection(dual)["share"].to_numpy().reshape(3, 3)
     np.testing.assert_allclose(24 * shares, dual.record["task_confusion"], atol=1e-5)
-    with pytest.raises(HidekitError, match="needs a run of l2p or dualprompt, since hide has no"):
+    with pytest.raises(HidekitError, match="needs a run of l2p or dualprompt, not of hide"):
         probes.prompt_selection(trained)
 
 

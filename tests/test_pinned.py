@@ -35,7 +35,7 @@ def test_a_runs_name_record_and_logits_are_those_of_the_first_release(case, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:The code of Nearest may have changed")
-@pytest.mark.parametrize("folder", ["format-1/own-run", "format-2/run"])
+@pytest.mark.parametrize("folder", ["format-1/own-run", "format-2/run", "record-2/run"])
 def test_a_stored_run_predicts_as_it_did(folder, monkeypatch):
     monkeypatch.chdir(STORED / "format-1")  # Its backbone is there.
     runpy.run_path(STORED / "own_method.py", run_name="__main__")

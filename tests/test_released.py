@@ -48,6 +48,7 @@ def test_every_method_gets_the_scripts_input(method, data):
     assert (config.shuffle_classes, config.test_crop) == (False, 224 / 256)
     if method != "apg":  # It has scripts of its own.
         assert config.normalise == ("cifar100" if cifar else "none")
+    if method != "apg" and config.method_class.trains:
         assert (config.crop_area, config.brightness) == ((0.08, 63 / 255) if cifar else (0.05, 0))
     assert not cifar or configure("paper", method=method).normalise != "none"
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 
 import pytest
 import torch
@@ -68,6 +69,22 @@ def test_a_name_that_may_be_meant_either_way_is_refused(name):
 
     with pytest.raises(HidekitError, match=f"Mine declares {name}, which is already a setting"):
         configure(method=Mine)
+
+
+def test_a_variant_that_extends_the_settings_changes_their_defaults():
+    class Mine(hidekit.HiDe):
+        class Settings(hidekit.HiDe.Settings):
+            alpha = 0.5
+            tau: float = 2.0
+
+    config = configure("laptop", method=Mine)
+    assert (config.alpha, config.tau, config.lr) == (0.5, 2, configure("laptop").lr)
+
+
+def test_committed_records_are_found_by_their_settings():
+    for file in sorted((ROOT / "data" / "records").glob("*.json"))[::10]:
+        config = config_of(store.read_record(file))
+        assert configure(**config.as_dict()).key() == config.key()
 
 
 def test_a_users_method_gets_the_optimiser_that_its_settings_name(tiny, monkeypatch):
@@ -152,6 +169,33 @@ def test_the_module_is_copied_saved_and_given_any_float(trained, method):
     for each in (copy.deepcopy(module), torch.load("module.pt", weights_only=False)):
         assert torch.equal(each(pixels), expected)
         assert torch.equal(each(pixels.double()), expected)
-    for wrong in (255 * pixels, 4 * pixels - 2, pixels.long()):
-        with pytest.raises(HidekitError, match="as uint8 or as floats from 0 to 1"):
+    levels = (255 * pixels).byte()
+    assert torch.allclose(module(levels.float()), module(levels), atol=1e-3)
+    for wrong in (255 * pixels.float(), 4 * pixels - 2):
+        with pytest.raises(HidekitError, match="white is ambiguous"):
             module(wrong)
+
+
+def test_copies_of_training_images_are_in_the_record_the_summary_and_each_call(tiny, tmp_path):
+    data = shutil.copytree(tiny["data"], tmp_path / "data")
+    shutil.copy(data / "train" / "plain" / "00.png", data / "test" / "plain" / "00.png")
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="1 of 72 test images are copies"):
+            run = hidekit.run(**tiny | {"data": data}, method="ncm")
+    assert "1 of 72 test images are copies" in repr(hidekit.load(run.folder))
+
+
+def test_another_readout_of_a_variant_in_hand_trains_nothing(tiny):
+    calls = []
+
+    class Mine(hidekit.HiDe):
+        def regulariser(self, features, labels):
+            calls.append(1)
+            return features.mean()
+
+    run = hidekit.run(**tiny, method=Mine)
+    once = len(calls)
+    assert torch.equal(run.vary(head="lda").prompts, run.prompts)
+    assert len(calls) == once
+    run.vary()
+    assert len(calls) == 2 * once

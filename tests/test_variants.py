@@ -1,25 +1,19 @@
 """What a researcher can vary, and the numbers that they can get at."""
 
-import re
-import sys
 import warnings
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import METHODS, ROOT
-from hidekit.methods.naming import _values
+from helpers import METHODS
 from PIL import Image
 from scipy.stats import ttest_rel
 from sklearn.datasets import load_digits
-from test_own_method import define
 
 import hidekit
 from hidekit import HidekitError, figures, probes
-from hidekit.methods import fingerprint
 from hidekit.methods.hide.method import HiDe
-from hidekit.runs.config import configure
 
 
 class Same(hidekit.HiDe):
@@ -220,44 +214,3 @@ def test_an_unread_setting_warns_but_not_in_a_sweep_over_methods(tiny):
         hidekit.run(**plain, method="ncm", head="lda")
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert hidekit.sweep(**plain, method=["ncm", "lda"], head="lda")["error"].isna().all()
-
-
-@pytest.mark.parametrize(
-    "use",
-    ["def f(self, m=my_tools): return m.scale(1)", "tools = my_tools", "def f(self): go(my_tools)"],
-)
-def test_a_module_reached_by_any_path_names_the_run(tmp_path, monkeypatch, use):
-    names = []
-    for size in (2, 30):
-        (tmp_path / "my_tools.py").write_text(f"def scale(x):\n    return {size} * x\n")
-        monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.delitem(sys.modules, "my_tools", raising=False)
-        space = define(f"import hidekit, my_tools\nclass Mine(hidekit.HiDe):\n    {use}\n")
-        names.append(fingerprint.name_of(space["Mine"]))
-    assert names[0] != names[1]
-
-
-def test_a_variants_name_holds_in_any_python():
-    cell = "import hidekit\nclass Mine(hidekit.HiDe):\n    def regulariser(self, f, labels):\n"
-    cell += "        return sum(x.mean() for x in [f, f**2])\n"
-    assert fingerprint.name_of(define(cell)["Mine"]) == "Mine@92b1a346"
-
-
-def test_a_new_setting_at_its_default_names_nothing():
-    class Later(hidekit.HiDe):
-        class Settings:
-            knob: int = 1
-
-    assert (
-        _values(Later, configure(method=Later), "Settings").keys()
-        < Later.declared_settings().keys()
-    )
-    assert "knob" not in _values(Later, configure(method=Later), "Settings")
-    assert "knob" in _values(Later, configure(method=Later, knob=2), "Settings")
-
-
-def test_nothing_outside_methods_compares_a_methods_name():
-    names = "|".join(map(re.escape, METHODS))
-    branch = re.compile(rf"""method\W* (==|!=|in|not in) \W*["']({names})["']""")
-    files = [f for f in (ROOT / "hidekit").rglob("*.py") if "methods" not in f.parts]
-    assert [f.name for f in files if branch.search(f.read_text())] == []

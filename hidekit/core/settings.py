@@ -27,8 +27,10 @@ from hidekit.core.errors import HidekitError, check_choice
 Count = Annotated[int, Field(gt=0, le=10**9)]
 CountOrZero = Annotated[int, Field(ge=0, le=10**9)]
 Rows = Annotated[int, Field(gt=0, le=1024)]  # Of a tensor that every image of a batch receives.
-Positive = Annotated[float, Field(gt=0, le=1e30)]  # Beyond that, a step overflows fp32.
-Weight = Annotated[float, Field(ge=0, le=1e30)]
+Positive = Annotated[
+    float, Field(gt=0, le=1e30, allow_inf_nan=False)
+]  # Beyond that, a step overflows fp32.
+Weight = Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 T = TypeVar("T")
@@ -38,6 +40,7 @@ Readout = Annotated[T, "readout"]
 _WANTED = {  # By pydantic's name for the fault.
     "int_parsing": "a whole number",
     "float_parsing": "a number",
+    "finite_number": "a finite number",
     "bool_parsing": "true or false",
     "greater_than": "above {gt:g}",
     "greater_than_equal": "{ge:g} or more",

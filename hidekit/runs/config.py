@@ -20,12 +20,10 @@ from hidekit.runs import naming
 
 COMMON = declared(Common)
 # Where several methods have a setting, this is the first one's.
-_OF_METHODS: dict[str, Setting] = {
-    name: setting
-    for method in reversed(METHODS.values())
-    for name, setting in method.declared_settings().items()
-}
-KEYS = (*COMMON, *sorted(_OF_METHODS))
+_OF_METHODS: dict[str, Setting] = {}
+for _method in METHODS.values():
+    _OF_METHODS |= without(_method.declared_settings(), *_OF_METHODS)
+KEYS = (*COMMON, *_OF_METHODS)
 PATHS = "backbone", "data", "train_list", "test_list", "continues"
 # Any other name gives way to a file or folder of that name.
 _NEVER_PATHS = ("digits", "cifar100", "dinov2-small", "sup-21k", "sup-21k-1k", *UNTRAINED)

@@ -69,34 +69,32 @@ class Job:
     def finished(self) -> bool:
         return (self.folder / store.RECORD).is_file()
 
-    def reusable(self) -> tuple[State, list[Record]]:
-        """The most that any run with this one's training has trained, and its stages."""
+    def reusable(self, in_hand: Path | None = None) -> tuple[State, list[Record]]:
+        """The most that any run with this one's training has trained, and its stages.
+
+        Of code that may have changed unseen, only the run `in_hand` counts.
+        """
         found: list[tuple[State, list[Record]]] = [({}, [])]
-        if issubclass(self.method, WithinTask) and naming.can_reuse_training(self.method):
-            for file in self.out.glob(f"*-{self.training}-*/{store.MODEL}"):
+        trusted = naming.can_reuse_training(self.method)
+        for file in self.out.glob(f"*-{self.training}-*/{store.MODEL}"):
+            if issubclass(self.method, WithinTask) and (trusted or file.parent == in_hand):
                 with suppress(HidekitError):  # Another run's damage is no reason to fail this one.
                     found.append(store.read_model(file.parent, LEARNED))
         return max(found, key=lambda model: len(model[1]))
 
-    def passes(self) -> float:
-        """About how many forward passes of one image the whole run takes."""
-        train, test = self.stream.train, self.stream.test
-        per_train, per_test = self.method.passes_per_image(self.config)
-        return per_train * len(train) + per_test * len(test)
-
     @float32_by_default()
-    def finish(self) -> None:
+    def finish(self, in_hand: Path | None = None) -> None:
         """The lock covers the training, so that two readouts never both train."""
         with locked(self.out / LOCKS / self.training, self.folder.name):
             try:
                 if not self.finished:
-                    self._learn_remaining_tasks()
+                    self._learn_remaining_tasks(in_hand)
             except RuntimeError as error:  # Only CUDA has a class of its own for this.
                 if not re.search("out of memory|can't allocate memory", str(error)):
                     raise
                 raise self._out_of_memory() from error
 
-    def _learn_remaining_tasks(self) -> None:
+    def _learn_remaining_tasks(self, in_hand: Path | None) -> None:
         config, stream, folder = self.config, self.stream, self.folder
         self._check()
         kept, stages = store.read_model(folder) if (folder / store.MODEL).is_file() else ({}, [])
@@ -104,14 +102,15 @@ class Job:
             kept = store.read_model(self.earlier.folder)[0]
         for partial in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):  # Left by a kill.
             partial.unlink()
-        (reused, reused_stages), left = self.reusable(), self.tasks[len(stages) :]
-        cost = self.passes()
+        (reused, reused_stages), left = self.reusable(in_hand), self.tasks[len(stages) :]
+        per_train, per_test = self.method.passes_per_image(config)
+        cost = per_train * len(stream.train) + per_test * len(stream.test)
         # The test images that only the last stage scores take about two passes each.
         late = min(cost, 2 * (1 - config.interim_share) * len(stream.test))
         each = (cost - late) / len(self.tasks)
         with progress.job(each * len(left) + late) as meter:
-            stream.check_readable()
-            skipped = self._check_users_data() if sources.is_users_own(config.data) else {}
+            copies = stream.check_images()
+            skipped = self._skipped_files() if sources.is_users_own(config.data) else {}
             for count, index in enumerate(left, 1):
                 started, before = perf_counter(), meter.done
                 method = self._instance(kept, index, reused)
@@ -127,9 +126,8 @@ class Job:
                 store.write_model(folder, kept, stages)
                 shutil.rmtree(folder / store.EPOCHS, ignore_errors=True)
                 progress.advance(f"task {index + 1}", max(0, each * count - meter.done))
-        store.write_record(
-            folder / store.RECORD, with_metrics(self._record(stages)) | {"skipped": skipped}
-        )
+        record = with_metrics(self._record(stages)) | {"skipped": skipped, "copies": copies}
+        store.write_record(folder / store.RECORD, record)
 
     def _check(self) -> None:
         config = self.config
@@ -150,8 +148,7 @@ class Job:
             return self.method(*arguments, reused)
         return self.method(*arguments)
 
-    def _check_users_data(self) -> dict[str, int]:
-        self.stream.warn_of_copies()
+    def _skipped_files(self) -> dict[str, int]:
         if (path := Path(self.config.data)).suffix == ".npz":
             return {}
         sides = self._read(self.config.data, self.config.scenario == "domain")

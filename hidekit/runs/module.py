@@ -10,11 +10,10 @@ from hidekit.backbone.bank import Live
 from hidekit.core.errors import HidekitError
 from hidekit.core.hardware import float32_by_default
 from hidekit.core.tensors import State
+from hidekit.data.decoding import OVERSHOOT, as_uint8
 from hidekit.data.images import centre, resize
 from hidekit.methods.base import Method
 from hidekit.runs.scoring import conclude
-
-_OVERSHOOT = 0.25  # Bicubic resizing, or an attack, goes about this far beyond black and white.
 
 
 class _OfTensors(Live):
@@ -30,6 +29,8 @@ class Classifier(nn.Module):
     Gradients reach the pixels. `to` moves the backbone; what the method kept stays on the CPU, and
     is the module's extra state.
     """
+
+    _method: Method | None
 
     @float32_by_default()
     def __init__(self, method: Method, classes: list[str]) -> None:
@@ -64,7 +65,7 @@ class Classifier(nn.Module):
 
     def set_extra_state(self, state: State) -> None:
         self._kept = {name: tensor.cpu().clone() for name, tensor in state.items()}
-        self._method: Method | None = None
+        self._method = None
 
     def _new_method(self) -> Method:
         return self._method_class(self._config, self._bank, self._kept, self._task_sizes)
@@ -75,13 +76,10 @@ class Classifier(nn.Module):
 
 
 def _as_levels(pixels: Tensor) -> Tensor:
-    """From 0 to 255."""
+    """From 0 to 255, by the rule of `as_uint8`, but unrounded and with gradients."""
     if pixels.dtype == torch.uint8:
         return pixels
-    low, high = (float(value) for value in pixels.detach().aminmax())
-    if not (pixels.is_floating_point() and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT):
-        raise HidekitError(
-            f"Expected pixels as uint8 or as floats from 0 to 1, not {pixels.dtype} from {low:.3g} "
-            f"to {high:.3g}. The module normalises them itself."
-        )
-    return pixels.float() * 255
+    if pixels.is_floating_point() and pixels.min() >= -OVERSHOOT and pixels.max() <= 1 + OVERSHOOT:
+        return (pixels.float() * 255).clamp(0, 255)
+    as_uint8(pixels.detach().float().cpu().numpy())  # It refuses all but whole levels.
+    return pixels.float()

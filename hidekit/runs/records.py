@@ -16,12 +16,25 @@ Runs = Any
 
 SHIPPED, HERE = "shipped", "made here"
 _TITLES = {
-    **{"dinov2-small": "DINOv2-S", "dinov2-base": "DINOv2-B", "sup-21k": "Sup-21K"},
-    **{"sup-21k-1k": "Sup-21K+1K", "ibot-21k": "iBOT-21K", "ibot-1k": "iBOT-1K"},
-    **{"dino-1k": "DINO-1K", "moco-1k": "MoCo-1K", "cifar100": "CIFAR-100", "pacs": "PACS"},
-    **{"imagenet-r": "ImageNet-R", "cub200": "CUB-200", "five-datasets": "5-Datasets"},
-    **{"fashion-mnist": "Fashion-MNIST", "eurosat": "EuroSAT", "resisc45": "RESISC45"},
-    **{"imagenet100": "ImageNet-100", "cifar100-superclasses": "CIFAR-100 superclasses"},
+    "dinov2-small": "DINOv2-S",
+    "dinov2-base": "DINOv2-B",
+    "sup-21k": "Sup-21K",
+    "sup-21k-1k": "Sup-21K+1K",
+    "augreg-21k": "AugReg-21K",
+    "ibot-21k": "iBOT-21K",
+    "ibot-1k": "iBOT-1K",
+    "dino-1k": "DINO-1K",
+    "moco-1k": "MoCo-1K",
+    "cifar100": "CIFAR-100",
+    "cifar100-superclasses": "CIFAR-100 superclasses",
+    "imagenet-r": "ImageNet-R",
+    "imagenet100": "ImageNet-100",
+    "cub200": "CUB-200",
+    "five-datasets": "5-Datasets",
+    "fashion-mnist": "Fashion-MNIST",
+    "eurosat": "EuroSAT",
+    "resisc45": "RESISC45",
+    "pacs": "PACS",
 }
 
 

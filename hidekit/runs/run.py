@@ -20,8 +20,10 @@ from hidekit.core.errors import Absent, HidekitError, listing
 from hidekit.core.files import runs_folder
 from hidekit.core.hardware import float32_by_default
 from hidekit.data.arrays import as_images
+from hidekit.data.checks import describe_copies
 from hidekit.data.division import load_stream
 from hidekit.data.files import counted
+from hidekit.data.sources import is_users_own
 from hidekit.data.stream import Stream
 from hidekit.methods import fingerprint, method_class, method_name
 from hidekit.methods.base import Method, Prediction, without
@@ -64,7 +66,10 @@ class Run:
         if "method" in settings:  # Another class may lack the settings that this one declares.
             known = method_class(method_name(settings["method"])).declared_settings()
             changes = without(changes, *self.config.users_settings.keys() - known)
-        return _asked(changes, settings, self.folder.parent)
+        config = _configure(changes, settings)
+        # Another readout is of this very training, whatever has become of a user's code since.
+        in_hand = self.folder if config.key() != self.config.key() else None
+        return start(config, self.folder.parent, in_hand)
 
     def learn(self, data: Any, *, out: str | Path | None = None, **settings: Any) -> "Run":
         """A new run whose model also knows the classes in `data`. This one stays as it is.
@@ -72,7 +77,8 @@ class Run:
         It needs no earlier image, so its accuracies are of the new classes, among all classes.
         """
         inherited = settings_after(self._stored_folder(), self.config, self.record["precision"])
-        return _asked(inherited | {"data": data}, settings, out or self.folder.parent)
+        config = _configure(inherited | {"data": data}, settings)
+        return start(config, runs_folder(out or self.folder.parent))
 
     def logits(
         self, images: Pictures, batch_size: int | None = None, *, task: Given = None
@@ -196,6 +202,8 @@ class Run:
             facts["Earlier stages"] = f"scored on {config.interim_share:.0%} of those"
         if record.get("skipped"):
             facts["Skipped files"] = counted(record["skipped"])
+        if copies := describe_copies(record.get("copies")):
+            facts["Copies"] = copies
         seconds = record["seconds"]["total"]
         facts["Time"] = f"{seconds:.0f} s on {record['device']} in {record['precision']}"
         return facts | {"Run": record["id"]}
@@ -297,24 +305,20 @@ def run(
     docs/settings.md lists them. `out` is the folder that holds runs. A class of your own that has
     no `version` trains afresh, unless you name the folder of a stopped run to `resume`.
     """
-    return _asked({"scale": scale}, settings, out, resume)
-
-
-def _asked(
-    inherited: dict[str, Any],
-    settings: dict[str, Any],
-    out: str | Path | None,
-    resume: str | Path | None = None,
-) -> Run:
-    config = configure(**inherited | with_protocol(settings))
-    warn_of_unread(settings, [config.method], depth=4)
+    config = _configure({"scale": scale}, settings)
     if not resume:
         return start(config, runs_folder(out))
     folder = Path(resume).expanduser().resolve()
     return _finish(Job(config, folder.parent, resume=folder))
 
 
-def start(config: Config, out: Path) -> Run:
+def _configure(inherited: dict[str, Any], settings: dict[str, Any]) -> Config:
+    config = configure(**inherited | with_protocol(settings))
+    warn_of_unread(settings, [config.method], depth=4)
+    return config
+
+
+def start(config: Config, out: Path, in_hand: Path | None = None) -> Run:
     """The run of `config`, after saying what it will take if it is not stored."""
     shelf = Shelf(out)
     job = shelf.job(config, Needed)
@@ -326,20 +330,22 @@ def start(config: Config, out: Path) -> Run:
     if reason := fingerprint.why_not_reusable(config.method_class):
         progress.say(f"{config.method_class.__name__} runs afresh on every call: {reason}.")
     try:
-        return _finish(job)
+        return _finish(job, in_hand)
     except KeyboardInterrupt:
         if reason and job.folder.is_dir():
             print(f"To go on, add resume={str(job.folder)!r} to hidekit.run.", file=sys.stderr)
         raise
 
 
-def _finish(job: Job) -> Run:
+def _finish(job: Job, in_hand: Path | None = None) -> Run:
     if not job.finished:
-        job.finish()
+        job.finish(in_hand)
     record, asked = store.read_record(job.folder / store.RECORD), job.config.as_record()
     if config_of(record).key() != job.config.key():  # The same files, in a new place.
         with suppress(HidekitError):  # It may be read-only.
             store.amend_record(job.folder, lambda old: old | asked)
+    if is_users_own(job.config.data) and (copies := describe_copies(record.get("copies"))):
+        warnings.warn(copies, stacklevel=4)
     return Run(job.folder, record | asked)
 
 

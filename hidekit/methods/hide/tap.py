@@ -20,7 +20,7 @@ def tap(instructed: Mixtures, config: Config, tasks: int) -> Layers:
     return align(instructed, classes, config, random, f"TAP of task {tasks}")
 
 
-@torch.enable_grad()
+@torch.no_grad()
 def align(
     classes: Mixtures,
     targets: Tensor,
@@ -42,26 +42,36 @@ def align(
     if hidden:
         weight = torch.randn(hidden, width, generator=random) / width**0.5
         layers.insert(0, Linear(weight, torch.zeros(hidden)))
-    layers = [Linear(*(send(t, device).requires_grad_() for t in layer)) for layer in layers]
+    layers = [Linear(*(send(tensor, device) for tensor in layer)) for layer in layers]
     parameters = [tensor for layer in layers for tensor in layer]
-    optimiser = torch.optim.SGD(parameters, momentum=0.9, weight_decay=5e-4)
-    labels = send(targets.repeat_interleave(config.align_samples), device)
+    velocities = [torch.zeros_like(tensor) for tensor in parameters]
+    wanted = send(F.one_hot(targets.repeat_interleave(config.align_samples)).float(), device)
 
+    # A step is so small that autograd and torch.optim would take most of its time.
     batches = classes.batches(config.align_steps, config.align_samples, random)
     for step, batch in enumerate(batches):
-        logits = F.linear((batch - centre).div_(spread).flatten(0, 1), *layers[0])
-        if hidden:
-            logits = F.linear(F.gelu(logits), *layers[1])
+        gradients = _gradients(layers, (batch - centre).div_(spread).flatten(0, 1), wanted)
         rate = config.align_lr * (1 + math.cos(math.pi * step / config.align_steps)) / 2
-        optimiser.param_groups[0]["lr"] = rate
-        optimiser.zero_grad()
-        F.cross_entropy(logits, labels).backward()
-        optimiser.step()
+        for tensor, velocity, gradient in zip(parameters, velocities, gradients, strict=True):
+            torch.add(gradient, velocity, alpha=0.9, out=velocity).add_(tensor, alpha=5e-4)
+            tensor.sub_(velocity, alpha=rate)
         progress.advance(stage, 0)
 
     weight = layers[0].weight / spread
     layers[0] = Linear(weight, layers[0].bias - weight @ centre)
-    fitted = Layers(Linear(*(tensor.detach().cpu() for tensor in layer)) for layer in layers)
+    fitted = Layers(Linear(*(tensor.cpu() for tensor in layer)) for layer in layers)
     if not all(tensor.isfinite().all() for layer in fitted for tensor in layer):
         raise HidekitError(f"The loss is not finite in {stage}; lower align_lr.")
     return fitted
+
+
+def _gradients(layers: list[Linear], x: Tensor, wanted: Tensor) -> list[Tensor]:
+    """Of the mean cross-entropy with one-hot `wanted`, in the tensors of one layer or of two."""
+    first = F.linear(x, *layers[0])
+    if len(layers) == 1:
+        error = first.softmax(1).sub_(wanted).div_(len(x))
+        return [error.T @ x, error.sum(0)]
+    hidden = F.gelu(first)
+    error = F.linear(hidden, *layers[1]).softmax(1).sub_(wanted).div_(len(x))
+    earlier = torch.ops.aten.gelu_backward(error @ layers[1].weight, first)
+    return [earlier.T @ x, earlier.sum(0), error.T @ hidden, error.sum(0)]
