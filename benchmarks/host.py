@@ -17,7 +17,7 @@ import hidekit
 from hidekit.backbone import bank, kernels
 from hidekit.core import tensors
 from hidekit.methods.base import pack
-from hidekit.methods.hide.statistics import summarise
+from hidekit.methods.statistics import summarise
 
 
 def launches(folder: Path, settings: dict) -> float:

@@ -14,8 +14,8 @@ from hidekit.backbone.bank import Bank
 from hidekit.core.hardware import DTYPES, generator
 from hidekit.data.division import load_stream
 from hidekit.data.pixels import stack
-from hidekit.methods.hide.statistics import Mixtures, summarise
-from hidekit.methods.hide.tap import align
+from hidekit.methods.alignment import align
+from hidekit.methods.statistics import Mixtures, summarise
 from hidekit.methods.trainer import Batch
 from hidekit.runs.config import Config, configure
 from hidekit.runs.shelf import shape

@@ -109,7 +109,7 @@ def install(monkeypatch):
     monkeypatch.setattr(torch._C, "_group_tensors_by_device_and_dtype", grouped)
     monkeypatch.setattr(torch, "Generator", Generator)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "stand-in")
-    for module in ("bank", "runs.shelf", "runs.check"):
+    for module in ("backbone.bank", "runs.shelf", "runs.check"):
         choose = lambda name: CPU if name == "cpu" else CUDA  # noqa: E731
         monkeypatch.setattr(f"hidekit.{module}.choose_device", choose)
     monkeypatch.setattr("hidekit.runs.shelf._operations_per_second", lambda *_: 1e14)

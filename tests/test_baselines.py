@@ -16,7 +16,7 @@ from hidekit.core.hardware import generator
 from hidekit.methods import METHODS as CLASSES
 from hidekit.methods import coda, ranpac, slca, trainer
 from hidekit.methods.base import learn_task, pack
-from hidekit.methods.heads import Linear
+from hidekit.methods.layers import Linear
 from hidekit.methods.trainer import Optimiser, rate
 from hidekit.runs.config import configure
 from hidekit.runs.engine import Job

@@ -15,12 +15,12 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
 from hidekit.core.hardware import generator
-from hidekit.methods.heads import Layers, Linear
-from hidekit.methods.hide.statistics import JITTER, Mixtures, summarise
-from hidekit.methods.hide.tap import _gradients, align
+from hidekit.methods.alignment import _gradients, align
 from hidekit.methods.hide.tii import learn_key
 from hidekit.methods.hide.wtp import cr_code, cr_paper, ensemble
+from hidekit.methods.layers import Layers, Linear
 from hidekit.methods.ranpac import solve_ridge
+from hidekit.methods.statistics import JITTER, Mixtures, summarise
 from hidekit.runs.config import configure
 
 CPU = torch.device("cpu")

@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 import hidekit
 from hidekit.methods import plus
-from hidekit.methods.hide.statistics import JITTER, Mixtures, summarise
+from hidekit.methods.statistics import JITTER, Mixtures, summarise
 from hidekit.study import Study
 
 

@@ -1,5 +1,6 @@
 """The package as it is installed elsewhere, and its manual."""
 
+import ast
 import json
 import re
 from pathlib import Path
@@ -44,11 +45,22 @@ print(hidekit.study.Study("laptop").show("table3").markdown(), end="")
     assert table == (ROOT / "figures" / "table3-laptop.md").read_text()
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_never_go_back(layer):
-    for file in (ROOT / "hidekit" / layer).rglob("*.py"):
-        imported = re.findall(r"^from hidekit(?:\.| import )(\w+)", file.read_text(), re.M)
-        assert not set(imported) & set(LAYERS[LAYERS.index(layer) + 1 :]), file
+def imported_by(file):
+    """The folders of hidekit that a module imports as it loads."""
+    for node in ast.parse(file.read_text()).body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                yield from re.findall(r"^hidekit\.(\w+)", start + alias.name)
+
+
+def test_imports_never_go_back():
+    files = list((ROOT / "hidekit").glob("*/**/*.py"))
+    layers = [file.relative_to(ROOT).parts[1] for file in files]
+    assert set(layers) == set(LAYERS)
+    assert "methods" in imported_by(ROOT / "hidekit" / "runs" / "engine.py")
+    for file, layer in zip(files, layers, strict=True):
+        assert not set(imported_by(file)) & set(LAYERS[LAYERS.index(layer) + 1 :]), file
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

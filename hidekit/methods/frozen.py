@@ -9,7 +9,8 @@ from torch import Tensor
 from hidekit.core.settings import Readout, Share
 from hidekit.data.stream import Task
 from hidekit.methods.base import Config, Method
-from hidekit.methods.heads import Layers, Linear, Pooled, WithHead, discriminant, pool
+from hidekit.methods.heads import Pooled, WithHead, discriminant, pool
+from hidekit.methods.layers import Layers, Linear
 from hidekit.methods.presets import Defaults
 
 

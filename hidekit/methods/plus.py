@@ -22,10 +22,11 @@ from hidekit.core.settings import Count, Readout, Share, Weight
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
 from hidekit.methods.base import Config, Prediction, pack, unpack, without
-from hidekit.methods.heads import Layers, Pooled, discriminant, pool, shrunk
-from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
+from hidekit.methods.heads import Pooled, discriminant, pool, shrunk
 from hidekit.methods.hide.wtp import WithinTask
+from hidekit.methods.layers import Layers
 from hidekit.methods.presets import Situation
+from hidekit.methods.statistics import ClassStatistics, Mixtures, summarise
 
 _RIDGE = 3  # On the drift, in units of the features' mean squared spread.
 _VIEWS = {"both": {"first": 0, "latest": -1}, "first": {"first": 0}}  # Each is a task's module.

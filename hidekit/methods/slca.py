@@ -19,10 +19,10 @@ from hidekit.core.settings import Positive, Readout
 from hidekit.data.stream import Task, class_tasks
 from hidekit.methods.base import pack, unpack
 from hidekit.methods.finetune import WholeNetwork
-from hidekit.methods.heads import Layers, Linear
-from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
+from hidekit.methods.layers import Layers, Linear
 from hidekit.methods.optimiser import Optimiser
 from hidekit.methods.presets import Situation
+from hidekit.methods.statistics import ClassStatistics, Mixtures, summarise
 from hidekit.methods.trainer import ChosenOptimiser, Loop
 
 _EPOCHS, _SAMPLES, _BATCH, _TEMPERATURE = 5, 256, 256, 0.1

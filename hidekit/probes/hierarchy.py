@@ -40,17 +40,17 @@ def decompose(
     each task has its own columns for the same classes, in the same order, and they add up.
     """
     check_choice("scenario", scenario, ("class", "task", "domain"))
-    routing, own, routed = (
+    routing, unrouted, routed = (
         as_array(a).astype(float) for a in (task_logits, own_logits, routed_logits)
     )
     labels, owner = as_array(labels), as_array(tasks_of_classes)
-    _check(routing, own, routed, labels, owner)
+    _check(routing, unrouted, routed, labels, owner)
     tasks, images = owner[labels], np.arange(len(labels))
 
     def entropy(logits: np.ndarray, targets: np.ndarray) -> float:
         return float(0 - log_softmax(logits, axis=1)[images, targets].mean())
 
-    within, count = np.where(owner == tasks[:, None], own, -np.inf), routing.shape[1]
+    within, count = np.where(owner == tasks[:, None], unrouted, -np.inf), routing.shape[1]
     if scenario == "task":
         routing, routed = np.where(np.arange(count) == tasks[:, None], 0, -np.inf), within
     h_wtp, h_tii, slack = entropy(within, labels), entropy(routing, tasks), 0.0
@@ -71,12 +71,16 @@ def decompose(
 
 
 def _check(
-    routing: np.ndarray, own: np.ndarray, routed: np.ndarray, labels: np.ndarray, owner: np.ndarray
+    routing: np.ndarray,
+    unrouted: np.ndarray,
+    routed: np.ndarray,
+    labels: np.ndarray,
+    owner: np.ndarray,
 ) -> None:
-    if [a.ndim for a in (routing, own, routed, labels, owner)] != [2, 2, 2, 1, 1]:
+    if [a.ndim for a in (routing, unrouted, routed, labels, owner)] != [2, 2, 2, 1, 1]:
         raise HidekitError("Logits must have two axes, and labels and tasks_of_classes one.")
-    check_same_length(task_logits=routing, own_logits=own, routed_logits=routed, labels=labels)
-    if not own.shape[1] == routed.shape[1] == len(owner):
+    check_same_length(task_logits=routing, own_logits=unrouted, routed_logits=routed, labels=labels)
+    if not unrouted.shape[1] == routed.shape[1] == len(owner):
         raise HidekitError(f"Class logits need a column for each of the {len(owner)} classes.")
     ranges = {"labels": (labels, len(owner)), "tasks_of_classes": (owner, routing.shape[1])}
     for name, (values, count) in ranges.items():
@@ -97,7 +101,7 @@ def decomposition(run: Run) -> pd.Series:
     """`decompose` on a run's test images after its last task."""
     model, test = view(run, TaskPrompts)
     routing = task_logits(model, test.images, test.tasks)
-    own = model.score(model.features_in_tasks(test.images, test.tasks))
+    unrouted = model.score(model.features_in_tasks(test.images, test.tasks))
     routed = model.prediction(test.images, test.tasks).logits
     owners = class_tasks(model.task_sizes)
-    return decompose(routing, own, routed, test.labels, owners, scenario=run.config.scenario)
+    return decompose(routing, unrouted, routed, test.labels, owners, scenario=run.config.scenario)

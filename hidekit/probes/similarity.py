@@ -105,7 +105,7 @@ def _tiled_sums(n: int, size: int, tiles: Callable[[slice, slice], list[np.ndarr
 @probe
 def cka_by_task(run: Run, **options: Any) -> pd.DataFrame:
     """CKA between each task's frozen test features and the method's, under its own prompt."""
-    values = [cka(plain, own, **options) for plain, own, _ in features_by_task(run)]
+    values = [cka(plain, instructed, **options) for plain, instructed, _ in features_by_task(run)]
     return pd.DataFrame({"task": range(1, len(values) + 1), "cka": values})
 
 
@@ -117,7 +117,7 @@ def cka_by_block(run: Run, images_per_task: int = 50, **options: Any) -> pd.Data
     with_and_without = traces(
         run, images_per_task, lambda t: [*t.class_token.values()], (True, False)
     )
-    for task, (own, plain) in enumerate(with_and_without, 1):
-        for block, pair in enumerate(zip(plain, own, strict=True), 1):
+    for task, (instructed, plain) in enumerate(with_and_without, 1):
+        for block, pair in enumerate(zip(plain, instructed, strict=True), 1):
             rows.append((task, block, cka(*pair, **options)))
     return pd.DataFrame(rows, columns=["task", "block", "cka"])

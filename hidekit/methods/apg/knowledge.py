@@ -9,7 +9,7 @@ from torch import Tensor
 from hidekit.core.tensors import State
 from hidekit.data.stream import Task
 from hidekit.methods.base import pack, unpack
-from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
+from hidekit.methods.statistics import ClassStatistics, Mixtures, summarise
 
 _JITTER = 1e-5
 

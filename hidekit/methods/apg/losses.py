@@ -29,7 +29,7 @@ class Seen(NamedTuple):
 
 
 def losses(
-    own: State,
+    state: State,
     wanted: Collection[str],
     seen: Seen | None,
     recalled: Recalled | None,
@@ -40,18 +40,18 @@ def losses(
     prompts: list[Tensor] = []
     labels: list[Tensor] = []
     if seen is not None:
-        made = generate(own, seen.queries, random) if "candidates" in own else None
+        made = generate(state, seen.queries, random) if "candidates" in state else None
         if "cls" in wanted:
             features = seen.finish(made.prompts if made else None)
-            terms["cls"] = F.cross_entropy(proxy_logits(own, features), seen.targets)
+            terms["cls"] = F.cross_entropy(proxy_logits(state, features), seen.targets)
         if made and "attn" in wanted:
             each_head = seen.labels[:, None].expand(-1, made.scores.shape[1])
             terms["attn"] = F.cross_entropy(made.scores.mT, each_head)
         prompts, labels = ([made.prompts], [seen.labels]) if made else ([], [])
     if recalled is not None and "conc" in wanted:
-        terms["conc"] = F.cross_entropy(proxy_logits(own, recalled.features), recalled.labels)
+        terms["conc"] = F.cross_entropy(proxy_logits(state, recalled.features), recalled.labels)
     if recalled is not None and ("cona" in wanted or "tri" in wanted):
-        again = generate(own, recalled.queries, random).prompts
+        again = generate(state, recalled.queries, random).prompts
         prompts, labels = [*prompts, again], [*labels, recalled.labels]
         if "cona" in wanted:
             terms["cona"] = F.l1_loss(again, recalled.centroids)

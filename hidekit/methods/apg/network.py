@@ -41,11 +41,11 @@ def new_head(classes: int, width: int, random: torch.Generator) -> State:
     return {"proxies": proxies, "proxy_bias": torch.zeros(classes, PROXIES)}
 
 
-def generate(own: State, queries: Tensor, random: torch.Generator | None = None) -> Generated:
+def generate(state: State, queries: Tensor, random: torch.Generator | None = None) -> Generated:
     """Each query [B, width] attends to itself and to the candidates. Dropout needs `random`."""
 
     def pair(name: str) -> tuple[Tensor, Tensor]:
-        return own[f"{GENERATOR}{name}.weight"], own[f"{GENERATOR}{name}.bias"]
+        return state[f"{GENERATOR}{name}.weight"], state[f"{GENERATOR}{name}.bias"]
 
     def project(name: str, x: Tensor) -> Tensor:
         x = dropout(F.gelu(F.linear(x, *pair(f"{name}1"))), _DROPOUT, random)
@@ -54,7 +54,7 @@ def generate(own: State, queries: Tensor, random: torch.Generator | None = None)
     def heads(name: str, x: Tensor) -> Tensor:
         return F.linear(x, *pair(name)).unflatten(1, (-1, width // HEADS))  # [rows, n · heads, e]
 
-    width, candidates = queries.shape[1], own["candidates"]
+    width, candidates = queries.shape[1], state["candidates"]
     z, scale = F.layer_norm(project("in", queries), [width], *pair("norm")), (HEADS / width) ** 0.5
     q = heads("query", z) * scale
     scores = torch.einsum("bhe,che->bhc", q, heads("key", candidates))
@@ -65,9 +65,9 @@ def generate(own: State, queries: Tensor, random: torch.Generator | None = None)
     return Generated(project("out", F.linear(groups, *pair("mix"))), scores)
 
 
-def proxy_logits(own: State, features: Tensor) -> Tensor:
+def proxy_logits(state: State, features: Tensor) -> Tensor:
     """A class's logit is the mean of its proxies' outputs, weighted by their softmax."""
-    weight, bias = own["proxies"].flatten(0, 1), own["proxy_bias"].flatten()
+    weight, bias = state["proxies"].flatten(0, 1), state["proxy_bias"].flatten()
     outputs = F.linear(features, weight.to(features), bias.to(features))
     outputs = outputs.unflatten(1, (-1, PROXIES))
     return (outputs.softmax(2) * outputs).sum(2)

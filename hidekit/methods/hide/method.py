@@ -9,12 +9,13 @@ from hidekit.core.errors import HidekitError
 from hidekit.core.settings import Count, Positive, Readout, Share
 from hidekit.data.stream import Task
 from hidekit.methods.base import Config, pack, seeded, unpack
-from hidekit.methods.heads import Layers, discriminant
+from hidekit.methods.heads import discriminant
 from hidekit.methods.hide.prompts import ROUTERS, Scorer, TaskPrompts, with_module
-from hidekit.methods.hide.statistics import ClassStatistics, Mixtures, summarise
 from hidekit.methods.hide.tap import tap
 from hidekit.methods.hide.tii import tii
+from hidekit.methods.layers import Layers
 from hidekit.methods.presets import Situation
+from hidekit.methods.statistics import ClassStatistics, Mixtures, summarise
 
 HEADS = {"trained": "", "per-task": "+per-task head", "tap": "+TAP", "lda": "+closed-form head"}
 

@@ -16,9 +16,9 @@ from hidekit.core.settings import Positive, Readout, Weight
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
 from hidekit.methods.base import Config, Prediction, pack, unpack, without
-from hidekit.methods.heads import Layers, Linear
 from hidekit.methods.hide.tii import learn_key
 from hidekit.methods.hide.wtp import Learned, WithinTask, cr_code, cr_paper
+from hidekit.methods.layers import Layers, Linear
 from hidekit.methods.optimiser import Terms
 from hidekit.methods.presets import Situation, Values
 

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from hidekit.core.hardware import generator
 from hidekit.data.stream import class_tasks
+from hidekit.methods.alignment import align
 from hidekit.methods.base import Config
-from hidekit.methods.heads import Layers, uniform
-from hidekit.methods.hide.statistics import Mixtures
-from hidekit.methods.hide.tap import align
+from hidekit.methods.heads import uniform
+from hidekit.methods.layers import Layers
+from hidekit.methods.statistics import Mixtures
 
 _KEY_STEPS = 100
 
