@@ -9,24 +9,30 @@ from helpers import ROOT, write_data
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SCRIPT = runpy.run_path(ROOT / "notebooks" / "execute.py")
 every_notebook = pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
+READING = NOTEBOOKS[1:6]  # These open on shipped records.
 SMALLER = """
-from hidekit import HiDe
-from hidekit.methods import presets
-from hidekit.methods import trainer
+from hidekit.runs import config as _config
 
-presets.SCALES["demo"] |= {"train_per_class": 6, "test_per_class": 6}
-presets.INPUTS["scale=demo backbone=dinov2-small"]["image_size"] = 28
-trainer.RECIPES["small scale=demo"]["epochs"] = 1
-HiDe.recipes["small scale=demo|overnight"]["align_steps"] = 50
+def _smaller(given, *rest, _usual=_config.resolve, **named):
+    small = {"train_per_class": 6, "test_per_class": 6, "image_size": 28, "epochs": 1}
+    return _usual(small | {"align_steps": 50} | given, *rest, **named)
+
+_config.resolve = _smaller
 """
+# Whatever would train or reach a network fails, and says so in a file even if it is caught.
 OFFLINE = """
-import contextvars
-from hidekit.core import downloads
-from hidekit.figures import saving
+import socket as _socket
+from hidekit.figures import saving as _saving
+from hidekit.runs.engine import Job as _Job
 
-downloads._allowed = contextvars.ContextVar("downloads", default=False)
+def _refuse(*arguments, **_):
+    with open("../attempts", "a") as file:
+        print(arguments, file=file)
+    raise OSError("There is no network.")
+
+_Job.finish = _socket.getaddrinfo = _refuse
 # test_study.py renders the shipped records' figures for export.
-saving._render = lambda *_: dict.fromkeys((".pdf", ".svg", ".png"), b"")
+_saving._render = lambda *_: dict.fromkeys((".pdf", ".svg", ".png"), b"")
 """
 
 
@@ -40,13 +46,13 @@ def errors(file):
     return [output for output in outputs(file) if output.output_type == "error"]
 
 
-def assert_reads_well(file, scale):
+def assert_reads_well(file, scale=""):
     assert [error.evalue for error in errors(file)] == []
     shown = [output.get("data", {}) for output in outputs(file)]
     assert any("image/png" in data for data in shown)
-    assert any("| Verdict |" in data.get("text/markdown", "") for data in shown)
+    assert any("| Verdict" in data.get("text/markdown", "") for data in shown)
     assert not any("widget" in kind for data in shown for kind in data)
-    assert f"-{scale}" in outputs(file)[-1].text, "it must close by saying what it exported"
+    assert any(f"-{scale}" in output.get("text", "") for output in outputs(file)), "no export"
     assert [output.text for output in outputs(file) if output.get("name") == "stderr"] == []
 
 
@@ -60,6 +66,8 @@ def execute(files, folder, scale, startup, edit=("", ""), **env):
     (folder / "notebooks").mkdir(exist_ok=True)
     nbformat.write(first, copy := folder / "notebooks" / files[0].name)
     with patch.dict(os.environ, env, IPYTHONDIR=str(folder / "ipython"), HIDEKIT_SCALE=scale):
+        if not scale:
+            del os.environ["HIDEKIT_SCALE"]
         SCRIPT["execute"](copy)
     return copy
 
@@ -67,7 +75,8 @@ def execute(files, folder, scale, startup, edit=("", ""), **env):
 @every_notebook
 def test_a_committed_notebook_has_the_studys_definitions_and_was_executed(file):
     assert not [cell.metadata for cell in nbformat.read(file, 4).cells if SCRIPT["outdated"](cell)]
-    assert_reads_well(file, "laptop")
+    assert_reads_well(file, "overnight" if file in READING else "")
+    assert "made here" not in str(outputs(file))
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +102,8 @@ def test_one_path_gives_that_folders_result_and_is_only_read(dinov2, tmp_path):
     copy = execute(NOTEBOOKS[-1:], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/photos'"), **home)
     assert_reads_well(copy, "demo")
     assert "<td>bee</td>" in copy.read_text()
+    (predictions,) = tmp_path.glob("figures/my-predictions-*.csv")
+    assert "bee/03.png" in predictions.read_text()
     assert sorted((tmp_path / "photos").rglob("*")) == before
     copy = execute(NOTEBOOKS[-1:], tmp_path, "demo", SMALLER, (line, "PHOTOS = '~/fotos'"), **home)
     assert ["fotos" in error.evalue for error in errors(copy)] == [True] * 4
@@ -100,12 +111,23 @@ def test_one_path_gives_that_folders_result_and_is_only_read(dinov2, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scale", ["laptop", "overnight"])
-def test_without_a_network_the_notebooks_run_to_their_end(tmp_path, scale):
-    copy = execute(NOTEBOOKS, tmp_path, scale, OFFLINE, HF_HUB_CACHE=str(tmp_path))
-    assert {len(error.traceback) for error in errors(copy)} == {1}
-    assert {error.ename for error in errors(copy)} <= {"Absent", "Needed", "HidekitError"}
-    if scale == "laptop":  # Two widgets, and the user's own method and images.
-        assert len(errors(copy)) == 2 + 4 + 4
-        assert all("has not been downloaded" in error.evalue for error in errors(copy))
-        assert "made here" not in str(outputs(copy))
+def test_with_no_data_weights_or_network_the_papers_notebooks_read_shipped_records(tmp_path):
+    copy = execute(READING, tmp_path, "", OFFLINE, HF_HUB_CACHE=str(tmp_path / "weights"))
+    assert_reads_well(copy, "overnight")
+    assert not (tmp_path / "attempts").exists(), (tmp_path / "attempts").read_text()
+    assert not list(tmp_path.glob("runs/*/*"))
+    summaries = [cell for cell in nbformat.read(copy, 4).cells if cell.source == "study.summary()"]
+    assert len(summaries) == len(READING)
+    assert all("- " in cell.outputs[0].data["text/markdown"] for cell in summaries)
+
+
+@pytest.mark.slow
+def test_with_no_record_at_all_they_give_the_cost_and_the_call_and_no_error(tmp_path):
+    edit = "Study(SCALE)", "Study(SCALE, fresh=True)"
+    copy = execute(READING, tmp_path, "laptop", OFFLINE, edit, HF_HUB_CACHE=str(tmp_path))
+    assert [error.evalue for error in errors(copy)] == []
+    assert not (tmp_path / "attempts").exists()
+    for cell in nbformat.read(copy, 4).cells:
+        if name := cell.metadata.get("figure"):
+            sentence = cell.outputs[-1].data["text/markdown"]
+            assert f'study.reproduce("{name}") makes' in sentence

@@ -118,6 +118,13 @@ def test_an_edited_cell_is_what_its_name_then_means(tiny):
     assert len(study.records("table1")) == 2
 
 
+def test_a_cells_figure_keeps_its_values_when_a_later_cell_reuses_their_names(no_runs):
+    names = {"study": Study("laptop"), "Grid": Grid, "tabulate": tabulate, "SHOWN": ["ffm"]}
+    exec("study.draw('mine', Grid(['hide']), lambda rows: (tabulate(rows, SHOWN), None))", names)
+    names["SHOWN"] = ["caa"]
+    assert names["study"].show("mine").mean.columns.tolist() == ["FFM"]
+
+
 def test_a_setting_that_no_method_reads_is_warned_of(no_runs):
     with pytest.warns(UserWarning, match="cr_weight has no effect on l2p"):
         Study("laptop").runs(["l2p"], cr_weight=0.5)

@@ -113,7 +113,7 @@ def toggles(study: Scope) -> Figure:
     for switches in product([False, True], repeat=len(when_off)):
         on = [part for part, switch in zip(when_off, switches, strict=True) if switch]
         off = dict(setting for part, setting in when_off.items() if part not in on)
-        variants[" + ".join(on) or "None of the parts"] = off
+        variants[" + ".join(on) or "Naive"] = off
     backbones = study.backbones("sup-21k", "dino-1k")
     grid = Grid(variants, method="hide", backbone=backbones, seed=study.seeds)
 

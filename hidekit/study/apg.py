@@ -12,7 +12,7 @@ from hidekit.methods.presets import Values
 from hidekit.runs.records import title
 from hidekit.runs.shelf import Shelf, shape
 from hidekit.study.definitions import SMALL_SCALES, Drawn, Figure, figure
-from hidekit.study.findings import judge, judge_tasks
+from hidekit.study.findings import judge, judge_gains
 from hidekit.study.grid import Grid
 from hidekit.study.scope import Scope
 from hidekit.study.tables import tabulate
@@ -133,10 +133,10 @@ def fig_a3(study: Scope) -> Figure:
     def draw(results: pd.DataFrame) -> Drawn:
         (run,) = results["run"]
         points = embed(run)
-        stages = points.groupby("features")["separation"].first()
-        apart = {"Do generated prompts cluster by class (separation above 0)?": stages}
-        findings = judge_tasks(apart, run, claimed=True, over="stages")
-        return figures.embedding_plot(points, run), findings
+        last = points["separation"].iloc[-1]
+        row = {"difference": last, "low": last, "high": last, "claimed": True, "digits": 2}
+        apart = pd.DataFrame(row, ["After the last task, is the classes' separation above 0?"])
+        return figures.embedding_plot(points, run), judge_gains(apart.dropna(), run)
 
     return Figure(grid, draw)
 

@@ -52,13 +52,13 @@ def leakage(study: Scope) -> Figure:
         gains = pd.concat(audits, names=["place"]).reset_index("place")
         gains = gains.query("voting != mix_up and order != 'alone'")  # One fault at a time.
         fault = gains["voting"].map({True: "voting", False: "the prompt swap"})
+        gains["variant"] = fault.str.removeprefix("the ").str.capitalize() + ", " + gains["order"]
         gains["question"] = "Does " + fault + " help in " + gains["order"] + " batches?"
         plot = figures.difference_plot(
             gains.assign(depends_on_batch=True),
             results,
-            y="question",
             col="place",
-            label="Gain over each image alone (points, 95% interval, for these two runs)",
+            label="Gain (points, 95% interval, for these two runs)",
         )
         caveat = "These gains depend on the test batch."
         return plot, judge_gains(gains.set_index("question"), results, caveat)

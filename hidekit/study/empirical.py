@@ -19,7 +19,7 @@ from hidekit.study.tables import paper_values, tabulate
 
 @figure("fig2")
 def fig2(study: Scope) -> Figure:
-    METHODS = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
+    METHODS = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]  # The control is first.
     BACKBONES = study.backbones(also=["facebook/dinov2-base", "sup-21k"])  # Or your own list.
     DATA = study.config.data  # Or "imagenet-r".
 
@@ -68,13 +68,14 @@ def fig2(study: Scope) -> Figure:
         loss, alike, picks = {}, {}, {}
         for backbone in results.query("backbone != 'sup-21k'")["backbone"].unique():
             name, pair = figures.title(backbone), ("sup-21k", backbone)
-            loss[f"Is accuracy lower with {name} than with Sup-21K?"] = pair
-            picks[f"Do keys pick the wrong task more often with {name}?"] = (*pair, "task_accuracy")
+            loss[f"Is Sup-21K more accurate than {name}?"] = pair
+            question = f"Do keys find the task more often with Sup-21K than with {name}?"
+            picks[question] = (*pair, "task_accuracy")
             if backbone in cka and "sup-21k" in cka:
-                question = f"Do prompts change the features less (a higher CKA) with {name}?"
+                question = f"Is CKA higher with {name} than with Sup-21K?"
                 alike[question] = cka[backbone] - cka["sup-21k"]
         control, *others, _ = grid.variants
-        prompts = {f"Does {name} beat {control}?": (name, control) for name in others}
+        prompts = {f"Does {name} beat the control?": (name, control) for name in others}
         one_head = {"Does one head beat a head for each task?": ("S-Prompt++", "S-Prompt")}
         findings = combine(
             judge(compared, loss, between="backbone", paper="1"),

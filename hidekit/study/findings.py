@@ -17,6 +17,15 @@ from hidekit.study.tables import paper_heading, protocols, theirs
 
 YES, NO, UNCLEAR = "yes", "no", "too close to tell"
 _FOR_TWO_RUNS = "for these two runs"
+_MATCH_IN_WORDS = {
+    "yes": "which matches the paper's {}",
+    "not ruled out": "which does not rule out the paper's {}",
+    "no, smaller": "short of the paper's {}",
+    "no, larger": "beyond the paper's {}",
+    "no, opposite": "where the paper says {}",
+    "yes, in direction": "as in the paper",
+    "not confirmed": "where the paper says {}",
+}
 
 
 class Finding(NamedTuple):
@@ -54,7 +63,7 @@ class Finding(NamedTuple):
     @property
     def ours(self) -> str:
         if self.low == self.high:
-            return f"{self.difference:.{self.digits}f} exactly"
+            return f"{self.difference:.{self.digits}f} (no interval)"
         difference, low, high = map(self._signed, (self.difference, self.low, self.high))
         return f"{difference} ({low} to {high})"
 
@@ -73,7 +82,7 @@ class Findings(figures.TextTable):
 
     def __init__(self, rows: Iterable[Finding], runs: Runs, caveats: Iterable[str] = ()) -> None:
         self.rows, self.caveats = list(rows), list(dict.fromkeys(caveats))
-        self.two_runs = bool(self.rows) and all(row.about == TWO_RUNS for row in self.rows)
+        self.two_runs = {row.about for row in self.rows if row.about} == {TWO_RUNS}
         data = pd.DataFrame(self.rows, columns=Finding._fields).drop(columns="digits")
         data["verdict"] = [row.verdict for row in self.rows]
         data["match"] = [row.match for row in self.rows]
@@ -104,7 +113,7 @@ class Findings(figures.TextTable):
         answers: dict[str, list[str]] = {}
         for row in self.rows:
             place = f"{text.markdown(row.place)}: " if row.place else ""
-            paper = f"; matches the paper's {row.theirs}: {row.match}" if row.match else ""
+            paper = ", " + _MATCH_IN_WORDS[row.match].format(row.theirs) if row.match else ""
             answer = f"{place}**{row.verdict}** ({row.ours.split()[0]}{paper})."
             answers.setdefault(row.question, []).append(answer)
         items = (f"- {text.markdown(asked)} {' '.join(each)}" for asked, each in answers.items())
@@ -192,7 +201,7 @@ def _name(key: str, value: str) -> str:
 def judge_gains(gains: pd.DataFrame, runs: Runs, caveat: str = "") -> Findings | None:
     """`gains` has a row for each question, with a `difference` from `low` to `high`.
 
-    It may have other columns of a `Finding`: `place`, `paper` and `claimed`.
+    It may have other columns of a `Finding`: `place`, `paper`, `claimed` and `digits`.
     """
     known = gains.filter(Finding._fields).assign(question=gains.index)
     if len({record["config"]["seed"] for record in as_records(runs)}) == 1 and "about" not in known:
@@ -217,5 +226,5 @@ def judge_tasks(
             mean, half = values.mean(), student.ppf(0.975, len(values) - 1) * values.sem()
             row = Finding(question, mean, mean - half, mean + half, place, claimed=claimed)
             rows.append(row._replace(digits=2))
-    caveat = f"An interval with two decimals is over the {over} of the runs shown."
+    caveat = f"A probe's interval is over the {over} of the runs shown."
     return Findings(rows, runs, [caveat]) if rows else None

@@ -32,6 +32,7 @@ def tsne(study: Scope) -> Figure:
             panels.append(points.assign(features=name + "\n" + points["features"]))
             gains[name, question] = scores["own"] - scores["uninstructed"]
         plot = figures.embedding_plot(pd.concat(panels, ignore_index=True), results)
+        plot.set_figheight(2.8)
         return plot, judge_tasks(gains, results, claimed=True, over=over)
 
     return Figure(grid, draw)
@@ -46,7 +47,9 @@ def umap(study: Scope) -> Figure:
         for name, run in zip(results["backbone"].map(figures.title), results["run"], strict=True):
             points = embed(run)
             panels.append(points.assign(features=name + "\n" + points["features"]))
-        return figures.embedding_plot(pd.concat(panels, ignore_index=True), results), None
+        plot = figures.embedding_plot(pd.concat(panels, ignore_index=True), results)
+        plot.set_figheight(2.8)
+        return plot, None
 
     backbones = study.backbones("sup-21k", "dino-1k")
     return Figure(Grid(["hide"], backbone=backbones, probes=[embed]), draw)

@@ -1,5 +1,7 @@
 """What a notebook has shown, so that it can be summed up and exported."""
 
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from IPython.core.getipython import get_ipython
@@ -25,6 +27,16 @@ class Shown(NamedTuple):
             display(Markdown(findings.text))
         if self.missing:
             display(Markdown(text.markdown(self.missing)))
+
+
+def with_present_globals(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy that goes on seeing its cell's values when later cells reuse their names."""
+    if not isinstance(function, FunctionType):
+        return function
+    names = dict(function.__globals__)
+    copy = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 class Keeper:

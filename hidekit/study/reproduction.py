@@ -38,7 +38,7 @@ from hidekit.study.cells import (
 from hidekit.study.definitions import DEFINITIONS, Drawn, Figure
 from hidekit.study.findings import Findings, combine
 from hidekit.study.grid import Grid
-from hidekit.study.keeping import Keeper, Shown
+from hidekit.study.keeping import Keeper, Shown, with_present_globals
 from hidekit.study.library import Library, NotRecorded, Replay, has_answers, store_probes
 from hidekit.study.scope import Scope
 
@@ -162,7 +162,7 @@ class Study(Scope):
         self._keeper.failed.add(name)  # Until it is kept again.
         if grid is not None and draw is not None:
             check_settings(grid, self._cells(grid))
-            self._from_cells[name] = Figure(grid, draw)
+            self._from_cells[name] = Figure(grid, with_present_globals(draw))
         elif grid is not None or draw is not None:
             raise HidekitError("A figure of your own needs both a grid and a function to draw it.")
         self._make_at_demo_scale([name])
