@@ -143,7 +143,7 @@ def test_a_data_frame_exports_as_a_table():
 
 def marks(ax, marker):
     lines = [line for line in ax.lines if line.get_marker() == marker and len(line.get_xdata())]
-    names = [label.get_text() for label in ax.get_yticklabels()]
+    names = [label.get_text() for label in ax.figure.axes[0].get_yticklabels()]
     return {names[int(line.get_ydata()[0])]: line.get_xdata()[0] for line in lines}
 
 
