@@ -18,7 +18,7 @@ from hidekit.methods.hide.method import HiDe
 from hidekit.runs import store
 from hidekit.runs.config import configure
 from hidekit.runs.shelf import Shelf
-from hidekit.study import Study
+from hidekit.study import Grid, Study, tabulate
 
 
 def old_prompts(run):
@@ -306,6 +306,30 @@ def test_a_view_that_needs_a_shipped_runs_model_offers_to_train_it(forbid_backbo
     for widget in (explorer, inspector):
         assert "after downloading the images of CIFAR-100" in widget._summary.value
         assert visible(widget._train)
+
+
+def test_a_users_class_in_table_1_is_compared_and_its_code_trains_nothing(tiny, forbid_training):
+    class Mine(HiDe):
+        pass
+
+    study = Study(**tiny)
+    study.draw("table1", Grid([Mine, "ncm"]), lambda results: (tabulate(results), None))
+    study.reproduce("table1")
+    forbid_training()
+    comparison = widgets.MethodComparison(study)
+    assert set(comparison.controls["method"].options) == {"Mine", "Nearest mean"}
+    assert pasted(comparison).png() == comparison._picture.value
+
+
+def test_a_readout_of_a_users_class_and_its_code_train_nothing(tiny, forbid_training):
+    class Mine(HiDe):
+        pass
+
+    panel = widgets.AblationPanel(hidekit.run(**tiny, method=Mine))
+    forbid_training()
+    choose(panel, tap=False)
+    assert "Mine, head=trained" in panel._view.draw().entries
+    assert pasted(panel).png() == panel._picture.value
 
 
 def test_the_legend_names_every_changed_setting(run):

@@ -140,11 +140,13 @@ def _panels(
     lines = max(len(wrapped(str(name)).splitlines()) for name in options["order"])
     if options.get("hue"):
         lines = max(lines, frame[options["hue"]].nunique())
-    height = 1.05 + len(options["order"]) * (0.04 + 0.115 * lines)
+    label = wrapped(label, 64 // max(len(panels), 2) + 2)
+    margins = 1.1 + 0.13 * len(label.splitlines())  # Inches, for the legend, titles and footer.
+    height = margins + len(options["order"]) * (0.04 + 0.115 * lines)
     with new_plot(frame, runs, height, len(panels), sharex=True, sharey=True) as (plot, axes):
         for ax, (name, rows) in zip(axes, panels, strict=True):
             draw(rows, ax)
-            ax.set(title=_title(name), xlabel=wrapped(label, 64 // max(len(panels), 2) + 2))
+            ax.set(title=_title(name), xlabel=label)
     return plot
 
 

@@ -3,6 +3,7 @@
 import html
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -93,18 +94,22 @@ class TrainingPanel(Panel):
         raise NotImplementedError
 
     def _views(self, choices: Choices) -> Iterator[View]:
-        config, view, reason = self._config(choices), None, ""
-        try:
+        config, view = self._config(choices), None
+        with suppress(NotRecorded):
             for view in self._recorded_views(config, choices):
                 yield view
-        except NotRecorded:
-            reason = " It needs the model, and hidekit comes only with the run's results."
         if view is None:
-            cost = in_words(self._source.library().seconds(config)) + " here"
-            if absent := _downloads(config):
-                cost += f", after downloading {' and '.join(absent)}"
-            code = f"import hidekit\nshown = {call_for(config, self._source.out)}  # This trains."
-            yield View(f"{_NEEDS_TRAINING}: {html.escape(cost)}.{reason}", code)
+            yield self._untrained(config)
+
+    def _untrained(self, config: Config) -> View:
+        cost = in_words(self._source.library().seconds(config)) + " here"
+        if absent := _downloads(config):
+            cost += f", after downloading {' and '.join(absent)}"
+        summary = f"{_NEEDS_TRAINING}: {html.escape(cost)}."
+        if self._source.find(config):
+            summary += " This view needs the run's model, and hidekit comes only with its results."
+        code = f"import hidekit\nshown = {call_for(config, self._source.out)}  # This trains."
+        return View(summary, code)
 
     def _display(self, view: View) -> None:
         super()._display(view)
@@ -120,6 +125,7 @@ class TrainingPanel(Panel):
         elif others:
             news = ""
         self._status.value = html.escape(news)
+        show(self._status, bool(news))
         self._train.disabled = self._busy
         show(self._cancel, self._busy)
         show(self._bar, self._busy)
