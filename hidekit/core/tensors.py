@@ -20,6 +20,7 @@ class Damaged(HidekitError):
 
 
 def save(file: Path, state: State, **notes: Any) -> None:
+    """Write the tensors, with `notes` as JSON, all or nothing."""
     # As arrays they are not copied, even where two share memory. Statistics can be gigabytes.
     arrays = {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in state.items()}
     metadata = {key: json.dumps(value) for key, value in notes.items()}
@@ -32,7 +33,7 @@ def save(file: Path, state: State, **notes: Any) -> None:
 
 
 def load(file: Path, only: str = "") -> tuple[State, dict[str, Any]]:
-    """The tensors whose names start with `only`, and the notes. The first release has no sums."""
+    """The tensors whose names start with `only`, and the notes. Old files lack checksums."""
     try:
         with safe_open(file, "pt") as saved:
             metadata = saved.metadata() or {}
@@ -40,7 +41,8 @@ def load(file: Path, only: str = "") -> tuple[State, dict[str, Any]]:
             # Copies: a mapped file could not be replaced on Windows.
             state = {name: saved.get_tensor(name).clone() for name in names}
         if checksums := json.loads(metadata.pop("checksums", "{}")):
-            for name, part in ({k: v.numpy() for k, v in state.items()} | metadata).items():
+            arrays = {name: tensor.numpy() for name, tensor in state.items()}
+            for name, part in (arrays | metadata).items():
                 if _checksum(part) != checksums.get(name):
                     raise ValueError(f"{name} has changed")
         return state, {key: json.loads(value) for key, value in metadata.items()}

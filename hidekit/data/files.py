@@ -70,7 +70,8 @@ def skipped(path: Path, used: int) -> dict[str, int]:
     kinds = Counter(
         PurePath(f.name).suffix.lower() or "no suffix" for f in files if not is_image(f)
     )
-    kinds += {"images outside the classes": len(files) - kinds.total() - used}
+    if (outside := len(files) - kinds.total() - used) > 0:
+        kinds["images outside the classes"] = outside
     if kinds:
         warnings.warn(f"Skipped in {path}: {counted(kinds)}.", stacklevel=2)
     return dict(kinds)

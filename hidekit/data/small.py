@@ -136,9 +136,8 @@ def _read_idx(title: str, key: str, names: Sequence[str]) -> tuple[Classes, Clas
             except (gzip.BadGzipFile, zlib.error, EOFError, AssertionError, ValueError) as error:
                 raise HidekitError(f"{packed} is not an intact IDX file; remove it.") from error
     images, labels, test_images, test_labels = arrays
-    return _classes("train", images, labels, names), _classes(
-        "test", test_images, test_labels, names
-    )
+    train = _classes("train", images, labels, names)
+    return train, _classes("test", test_images, test_labels, names)
 
 
 def _classes(part: str, arrays: np.ndarray, labels: Iterable[Any], names: Sequence[str]) -> Classes:
