@@ -95,8 +95,9 @@ def carry_out(
     groups: dict[str, list[int]] = {}
     for index, order in enumerate(orders):
         groups.setdefault(order.config.training_key(), []).append(index)
-    own = [*{o.config.method_class for o in orders if fingerprint.is_users(o.config.method)}]
-    shares = [_Share([orders[index] for index in group], out, own) for group in groups.values()]
+    configs = [order.config for order in orders]
+    classes = list({c.method_class for c in configs if fingerprint.is_users(c.method)})
+    shares = [_Share([orders[i] for i in group], out, classes) for group in groups.values()]
     logs = out / _LOGS
     jobs = _on_gpus(shares, logs) if on == "gpus" else _on_slurm(shares, logs, options)
     outcomes: dict[int, Outcome] = {}
