@@ -249,3 +249,8 @@ def test_the_real_cifar_subset():
     found = stream(SHARED / "data" / "cifar100-subset.zip", "laptop", tasks=10)
     assert (len(found.classes), len(found.train), len(found.test)) == (100, 5000, 2000)
     assert found.train.images[0].decode().shape == (32, 32, 3)
+
+
+def test_a_missing_folder_is_named_with_the_place_that_was_searched(tmp_path):
+    with pytest.raises(HidekitError, match=f"nothing at {tmp_path / 'photos'}"):
+        stream("photos")

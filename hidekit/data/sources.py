@@ -80,7 +80,7 @@ def read(data: str, by_domain: bool = False) -> tuple[Classes, Classes | None]:
     if not Path(data).exists():
         raise Absent(
             f"Unknown data {data!r}; choose from: {', '.join(NAMES)}, "
-            "or an existing folder, zip or .npz."
+            f"or an existing folder, zip or .npz. There is nothing at {Path(data).resolve()}."
         )
     return read_domains(Path(data)) if by_domain else _at(Path(data))
 
