@@ -113,8 +113,11 @@ def test_bad_folders_are_named(tmp_path):
 def test_a_copy_of_a_training_image_among_the_test_images_gets_a_warning(tiny, tmp_path):
     data = shutil.copytree(tiny["data"], tmp_path / "data")
     shutil.copy(data / "train" / "plain" / "03.png", data / "test" / "plain" / "again.png")
-    with pytest.warns(UserWarning, match=r"1 of 73 test images .*again\.png = .*03\.png"):
-        hidekit.run(**tiny | {"data": data, "method": "ncm"})
+    for _ in ("trained", "found again"):
+        with pytest.warns(UserWarning, match=r"1 of 73 test images .*again\.png = .*03\.png"):
+            run = hidekit.run(**tiny | {"data": data, "method": "ncm"})
+    assert run.record["copies"]["count"] == 1
+    assert "1 of 73 test images" in repr(hidekit.load(run.folder))
 
 
 def test_a_huge_image_is_refused_by_its_header(tmp_path):

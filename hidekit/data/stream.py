@@ -1,6 +1,5 @@
 """A data set divided into a sequence of tasks."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -88,13 +87,6 @@ class Stream:
         The result is for the run's record: the test images that copy training images.
         """
         return checks.check_images(self.train.images, self.test.images)
-
-    def check_readable(self) -> None:
-        self.check_images()
-
-    def warn_of_copies(self) -> None:
-        if sentence := checks.describe_copies(self.check_images()):
-            warnings.warn(sentence, stacklevel=2)
 
 
 def class_ranges(task_sizes: list[int]) -> list[range]:
