@@ -178,10 +178,10 @@ def _legend_entries(rows: pd.DataFrame, ax: Axes, colours: dict[Any, str]) -> No
     """Empty lines that name each colour, and each mark if there are several kinds."""
     entries = {_title(name): (_ALONE, colour) for name, colour in colours.items()}
     has_paper = "paper" in rows and rows["paper"].notna().any()
-    has_batched = "depends_on_batch" in rows and rows["depends_on_batch"].eq(True).any()
-    if not colours and (has_paper or has_batched):
-        entries["Each image alone" if has_batched else "Ours"] = _ALONE, PALETTE[0]
-    if has_batched:
+    batched = rows.reindex(columns=["depends_on_batch"])["depends_on_batch"].eq(True)
+    if not colours and (has_paper or batched.any()) and not batched.all():
+        entries["Each image alone" if batched.any() else "Ours"] = _ALONE, PALETTE[0]
+    if batched.any():
         entries["Depends on the test batch"] = _BATCHED, "0.2" if colours else PALETTE[1]
     if has_paper:
         entries["Paper"] = _PAPER, "0.2"

@@ -133,7 +133,8 @@ def leakage_plot(frame: pd.DataFrame, runs: Runs = ()) -> Plot:
     fault = [faults[pair] for pair in zip(rows["mix_up"], rows["voting"], strict=True)]
     rows["variant"] = pd.Series(fault, rows.index) + ",\n" + batches
     alone = (frame["faa"] - frame["difference"]).iloc[0]
-    plot = difference_plot(rows, runs, label="Gain in final accuracy\n(points, 95% interval)")
+    label = "Gain in final accuracy (points, 95% interval for this run)"
+    plot = difference_plot(rows, runs, label=label)
     plot.axes[0].set_title(f"With neither: {alone:.1f}%. Batches of {frame['batch_size'].max()}.")
     plot.data = frame  # With the rows that the gains are measured from.
     return plot
