@@ -74,7 +74,7 @@ def test_predict_labels_files_and_folders(hidekit, trained, tiny):
         ("runn", "run, learn, runs, sweep, predict"),
         ("predict nowhere image.png", "not a run's folder"),
         ("predict nowhere image.png --batch-size many", "--batch-size"),
-        ("reproduce table9", "table3, table4"),
+        ("reproduce table9", "table3, table3-gains"),
         ("reproduce --venue nips", "neurips, iclr"),
         ("figures --scale paper", "hidekit reproduce --scale paper"),
         ("lab --scale big", "demo, laptop, overnight, paper"),
@@ -100,7 +100,7 @@ def test_reproduce_runs_what_a_dry_run_lists(hidekit, tiny, tmp_path):
     assert not list(tmp_path.iterdir())
     assert hidekit("reproduce", "table3", *flags(tiny))[0] == 0
     assert len(list(tmp_path.glob("runs/*/record.json"))) == 6
-    assert len(list(tmp_path.glob("figures/table3-*.tex"))) == 1
+    assert len(list(tmp_path.glob("figures/table3-*.tex"))) == 2  # With its findings.
     assert "Nothing is missing" in hidekit("reproduce", "table3", "--dry-run", *flags(tiny))[1]
 
 

@@ -81,7 +81,8 @@ def test_a_method_learns_saves_loads_and_predicts_without_a_wait_in_a_step(
     assert probes.cka_by_block(run, 4)["cka"].between(0, 1.001).all()
     if name != "joint":
         write_class(tmp_path / "more" / "new", pattern=40, count=10)
-        assert run.learn(tmp_path / "more").classes[-1] == "new"
+        write_class(tmp_path / "more" / "newer", pattern=77, count=5)
+        assert sorted(run.learn(tmp_path / "more").classes[-2:]) == ["new", "newer"]
 
 
 def test_every_probe_and_widget(there, device):

@@ -38,6 +38,9 @@ Slurm = Annotated[
 ]
 Axis = Annotated[str | None, typer.Option(metavar="A,B,...")]
 Moved = Annotated[Path | None, typer.Option(help="Its new place, if it has moved.")]
+WholeGrid = Annotated[
+    bool, typer.Option("--whole-grid", help="Include the cells that a small scale leaves out.")
+]
 Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or ieee.")]
 
 
@@ -163,6 +166,7 @@ def figures(
         str | None,
         typer.Option(help="demo, laptop, overnight or paper. Default: all that have records."),
     ] = None,
+    whole_grid: WholeGrid = False,
     out: Figures = None,
     venue: Venue = "neurips",
     changes: Changes = None,
@@ -172,7 +176,7 @@ def figures(
     from hidekit.methods.presets import SCALES
 
     studies = [
-        hidekit.study.Study(**_settings(changes, scale=name), out=runs)
+        hidekit.study.Study(**_settings(changes, scale=name), out=runs, whole_grid=whole_grid)
         for name in ([scale] if scale else SCALES)
     ]
     written = [file for study in studies for file in study.export(folder=out, venue=venue)]
@@ -190,9 +194,7 @@ def reproduce(
     scale: Scale = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the missing runs.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Ignore the shipped records.")] = False,
-    whole_grid: Annotated[
-        bool, typer.Option("--whole-grid", help="Also run the cells that a small scale leaves out.")
-    ] = False,
+    whole_grid: WholeGrid = False,
     on: Place = "here",
     slurm: Slurm = None,
     out: Figures = None,

@@ -11,13 +11,17 @@ from hidekit.runs.config import configure
 
 
 def copy_notebooks() -> Path:
-    """The workspace's `notebooks/`, with those it lacks copied in. None is ever overwritten."""
-    folder = workspace() / "notebooks"
-    folder.mkdir(exist_ok=True)
-    for notebook in shipped("notebooks").glob("*.ipynb"):
-        if not (folder / notebook.name).exists():
-            shutil.copyfile(notebook, folder / notebook.name)
-    return folder
+    """The workspace's `notebooks/`, beside the `docs/` that they link to.
+
+    Missing files are copied in, and none is ever overwritten.
+    """
+    for name, suffixes in (("notebooks", [".ipynb"]), ("docs", [".md", ".png", ".csv"])):
+        folder = workspace() / name
+        folder.mkdir(exist_ok=True)
+        for file in shipped(name).iterdir():
+            if file.suffix in suffixes and not (folder / file.name).exists():
+                shutil.copyfile(file, folder / file.name)
+    return workspace() / "notebooks"
 
 
 def open_lab(scale: str | None, options: Sequence[str]) -> None:

@@ -130,6 +130,9 @@ class Job:
         store.write_record(folder / store.RECORD, record)
 
     def _check(self) -> None:
+        from hidekit.backbone.loading import check_heads  # It imports timm, which is slow.
+
+        check_heads(self.bank.weights)
         config = self.config
         if method_name(self.method) != config.method:
             raise HidekitError(f"The code of {config.method} has changed since it was asked for.")
