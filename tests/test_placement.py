@@ -90,8 +90,9 @@ def test_every_probe_and_widget(there, device):
     others = {"component_attention": coda, "old_prompt_attention": coda}
     others |= {"prompt_selection": l2p, "generated_prompts": apg}
     of_arrays = {"cka", "class_token_map", "decompose", "embed", "prefix_mass", "separation"}
-    for name in sorted({*probes.__all__} - of_arrays - {"inspect_image"}):
+    for name in sorted({*probes.__all__} - of_arrays - {"inspect_image", "separation_by_class"}):
         assert len(getattr(probes, name)(others.get(name, run)))
+    assert len(probes.separation_by_class(run, run.classes[:2]))
     features = torch.randn(12, 4).to("cuda")
     assert probes.cka(features, features) == pytest.approx(1)
     pixels = torch.rand(2, 3, 16, 16).to("cuda")
