@@ -226,5 +226,5 @@ def judge_tasks(
             mean, half = values.mean(), student.ppf(0.975, len(values) - 1) * values.sem()
             row = Finding(question, mean, mean - half, mean + half, place, claimed=claimed)
             rows.append(row._replace(digits=2))
-    caveat = f"A probe's interval is over the {over} of the runs shown."
+    caveat = f"An interval with two decimals is over the {over}, not over images."
     return Findings(rows, runs, [caveat]) if rows else None
