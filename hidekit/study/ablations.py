@@ -165,7 +165,7 @@ def _register_whole(name: str, table: Declare, *backbones: str) -> None:
     def declare(study: Scope) -> Figure:
         grid, draw = table(study)
         data = study.benchmarks("cifar100", "imagenet-r")
-        axes = grid.axes | {"data": data, "backbone": study.backbones(*backbones)}
+        axes = dict(grid.axes, data=data, backbone=study.backbones(*backbones))
         return Figure(Grid(grid.variants, **axes), draw)
 
 
@@ -185,7 +185,7 @@ def fig4(study: Scope) -> Figure:
         "Does the ensemble learn new tasks better?": ("WTP", "Naive", "new_task_accuracy"),
         "Does TII identify more tasks than keys do?": ("WTP+TII", "WTP", "task_accuracy"),
     }
-    MEASURES = {"new_task_accuracy": "New-task accuracy (%)", "task_accuracy": "Task identity (%)"}
+    MEASURES = {"new_task_accuracy": "New-task accuracy", "task_accuracy": "Task identity"}
 
     grid = Grid(VARIANTS, backbone=study.backbones("sup-21k", "dino-1k"), seed=study.seeds)
 
@@ -195,7 +195,7 @@ def fig4(study: Scope) -> Figure:
         with figures.new_plot(data, results, 1.9, len(panels), sharey=True) as (plot, axes):
             for ax, (label, frame) in zip(axes, panels.items(), strict=True):
                 figures.dots(frame, ax, hue="backbone", order=list(VARIANTS))
-                ax.set_xlabel(label)
+                ax.set_xlabel(f"{label} (%, 95% interval)")
         return plot, judge(results, CLAIMS, claimed=True)
 
     return Figure(grid, draw)

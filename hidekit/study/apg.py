@@ -105,6 +105,9 @@ def fig_a2(study: Scope) -> Figure:
 
     def draw(results: pd.DataFrame) -> Drawn:
         results[["setting", "value"]] = results["variant"].str.split("=", expand=True)
+        results = results[results.duplicated("setting", keep=False)]  # One value makes no line.
+        if results.empty:
+            return None, None
         frame = results.astype({"value": int}).rename(columns=_STAGES)
         frame = frame.melt(["setting", "value"], list(_STAGES.values()), "metric", "accuracy")
         looks = {

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import pandas as pd
-import seaborn as sns
 
 from hidekit import figures, probes
 from hidekit.methods.presets import Values
@@ -23,14 +22,18 @@ def modules(study: Scope) -> Figure:
 
     def draw(results: pd.DataFrame) -> Drawn:
         costs = results["run"].apply(probes.module_cost)
-        frame = results.join(costs).melt(["variant", "faa"], costs.columns, "cost")
-        looks = {"hue": "variant", "style": "variant", "facet_kws": {"sharex": False}}
-        panels = sns.relplot(frame, x="value", y="faa", col="cost", **looks)
-        panels.set_titles("").set_ylabels("Final accuracy (%)")
-        panels.axes[0, 0].set_xlabel("Parameters for each task")
-        panels.axes[0, 1].set_xlabel("A training step (ms)")
+        costs = costs.groupby(results["variant"], sort=False).mean().reset_index()
+        data = figures.estimates(results, by=["variant"]).merge(costs)
+        order = data.sort_values("value", ascending=False)["variant"].tolist()
+        with figures.new_plot(data, results, 1.9, 3, sharey=True) as (plot, axes):
+            figures.dots(data, axes[0], order=order)
+            axes[0].set_xlabel("Final accuracy\n(%, 95% interval)")
+            labels = "Parameters for each task", "A training step (ms)"
+            for ax, cost, label in zip(axes[1:], costs.columns[1:], labels, strict=True):
+                figures.dots(costs, ax, x=cost, order=order, number="{:,.0f}")
+                ax.set_xlabel(label)
         claims = {f"Does {name} beat {first}?": (name, first) for name in others}
-        return figures.finish(panels, frame, results), judge(results, claims)
+        return plot, judge(results, claims)
 
     return Figure(grid, draw)
 

@@ -19,7 +19,7 @@ from hidekit.study.tables import paper_values, tabulate
 
 @figure("fig2")
 def fig2(study: Scope) -> Figure:
-    METHODS = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]  # The control is first.
+    METHODS = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
     BACKBONES = study.backbones(also=["facebook/dinov2-base", "sup-21k"])  # Or your own list.
     DATA = study.config.data  # Or "imagenet-r".
 
@@ -36,10 +36,10 @@ def fig2(study: Scope) -> Figure:
         compared = results.query("variant != 'S-Prompt'")
         keyed = results.query("variant in ['DualPrompt', 'S-Prompt++']")  # These pick by keys.
         heads = results.query("variant in ['S-Prompt++', 'S-Prompt']")
-        probed = results.query("variant == 'S-Prompt++'").groupby("backbone", sort=False)["run"]
+        probed = results.query("variant == 'S-Prompt++'")
         cka = {
             backbone: pd.concat(map(probes.cka_by_task, runs)).groupby("task")["cka"].mean()
-            for backbone, runs in probed
+            for backbone, runs in probed.groupby("backbone", sort=False)["run"]
         }
 
         accuracy = figures.estimates(compared)
@@ -49,10 +49,10 @@ def fig2(study: Scope) -> Figure:
         similarity = pd.DataFrame(ranges, columns=["variant", "backbone", "value", "low", "high"])
         routing = figures.estimates(keyed, "task_accuracy")
         panels = {
-            "Final accuracy (%)": accuracy,
-            "CKA with the frozen features (range over tasks)": similarity,
-            "Task identity: keys that pick the right task (%)": routing,
-            "Final accuracy: one head (++) against many (%)": figures.estimates(heads),
+            "Final accuracy (%, 95% interval)": accuracy,
+            "CKA with frozen features (range over tasks)": similarity,
+            "Task identity by keys (%, 95% interval)": routing,
+            "One head (++) against many (%, 95% interval)": figures.estimates(heads),
         }
         panels = {label: frame for label, frame in panels.items() if len(frame)}
         data = pd.concat(panels, names=["panel"]).reset_index("panel")
@@ -74,14 +74,13 @@ def fig2(study: Scope) -> Figure:
             if backbone in cka and "sup-21k" in cka:
                 question = f"Is CKA higher with {name} than with Sup-21K?"
                 alike[question] = cka[backbone] - cka["sup-21k"]
-        control, *others, _ = grid.variants
-        prompts = {f"Does {name} beat the control?": (name, control) for name in others}
+        prompts = {"Does S-Prompt++ beat the control?": ("S-Prompt++", "Linear (control)")}
         one_head = {"Does one head beat a head for each task?": ("S-Prompt++", "S-Prompt")}
         findings = combine(
             judge(compared, loss, between="backbone", paper="1"),
             judge(compared, prompts),
             judge_tasks(alike, results, claimed=True),
-            judge(keyed, picks, between="backbone", claimed=True),
+            judge(probed, picks, between="backbone", claimed=True),
             judge(heads, one_head, claimed=True),
         )
         return plot, findings

@@ -37,6 +37,7 @@ class Finding(NamedTuple):
     high: float
     place: str = ""  # The backbone or stream, where a figure has several.
     paper: float = nan  # The paper's value of the same difference.
+    paper_is_for: str = ""  # The data and backbone of that value, where they are not ours.
     claimed: bool = False  # Whether the paper answers yes, even if it gives no value.
     about: str = ""  # How far the interval reaches, as `compare` says.
     digits: int = 1
@@ -63,7 +64,7 @@ class Finding(NamedTuple):
     @property
     def ours(self) -> str:
         if self.low == self.high:
-            return f"{self.difference:.{self.digits}f} (no interval)"
+            return f"{self._signed(self.difference).removeprefix('+')} (no interval)"
         difference, low, high = map(self._signed, (self.difference, self.low, self.high))
         return f"{difference} ({low} to {high})"
 
@@ -74,7 +75,7 @@ class Finding(NamedTuple):
         return self._signed(self.paper)
 
     def _signed(self, value: float) -> str:
-        return f"{value:+.{self.digits}f}"
+        return f"{value:+.{self.digits}f}".replace("-", "−")
 
 
 class Findings(figures.TextTable):
@@ -100,9 +101,9 @@ class Findings(figures.TextTable):
         """Each difference with its interval, beside the paper's; and a panel for each place."""
         reach = f", {_FOR_TWO_RUNS}" if self.two_runs else ""
         label = f"{label} (points, 95% interval{reach})"
-        return figures.difference_plot(
-            self.data, self.records, y="question", col="place", label=label
-        )
+        elsewhere = self.data["paper_is_for"].map(lambda name: name and f" (paper: {name})")
+        data = self.data.assign(place=(self.data["place"] + elsewhere).str.strip())
+        return figures.difference_plot(data, self.records, y="question", col="place", label=label)
 
     def without(self, caveats: Collection[str]) -> "Findings":
         """The same, to stand under a figure that has stated its runs and these `caveats`."""
@@ -179,15 +180,16 @@ def judge(
             ours = compare(a, b, metric)
             values = theirs(here, paper, metric).iloc[:, :1]
             gaps = (values.loc[a.index].mean() - values.loc[b.index].mean()).dropna()
-            row = Finding(question, *ours[["difference", "low", "high"]], place, claimed=claimed)
+            row = Finding(question, ours["difference"], ours["low"], ours["high"], place)
             if len(gaps):
-                row = row._replace(paper=gaps.iloc[0])
+                whose = gaps.index[0].removeprefix(paper_heading(metric)).strip(" ()")
+                row = row._replace(paper=gaps.iloc[0], paper_is_for=whose)
                 caveats += protocols(ran, paper)
-                if whose := gaps.index[0].removeprefix(paper_heading(metric)).strip(" ()"):
+                if whose:
                     caveats.append(f"The paper's values are for {whose}.")
             if ours["about"] == LONE_RUN:
                 caveats.append(f"Where one side has one seed, a verdict is about {LONE_RUN}.")
-            rows.append(row._replace(about=ours["about"]))
+            rows.append(row._replace(claimed=claimed, about=ours["about"]))
     absent = {name for claim in claims.values() for name in claim[:2]} - set(ran[between])
     if absent:
         caveats.append(f"There is no run of {listing(sorted(absent))}.")

@@ -95,6 +95,7 @@ def attention(study: Scope) -> Figure:
                 even = 100 * frame["uniform"].iloc[0]
                 ax.set_title(f"{name}: attention on the prompt\n(%; an even share is {even:.1f})")
                 ax.set(xlabel="Head", ylabel="Block")
+                ax.tick_params(labelrotation=0)
                 above = frame["mass"] - frame["uniform"]
                 excess[name, question] = above.groupby(frame["task"]).mean()
         return plot, judge_tasks(excess, results)

@@ -77,7 +77,11 @@ def protocols(results: pd.DataFrame, table: str | None) -> list[str]:
     if trained and trained[0].scale != "paper":
         count = trained[0].train_per_class
         images = f"{count} images a class" if count else "all of them too"
-        epochs = " or ".join(sorted({f"{c.epochs} at {c.image_size} px" for c in trained}))
+        recipes = {
+            f"{c.epochs} {'epoch' if c.epochs == 1 else 'epochs'} at {c.image_size} px"
+            for c in trained
+        }
+        epochs = " or ".join(sorted(recipes))
         sentences.append(
             "The paper has all training images, and 5 or more epochs at 224 px; "
             f"we have {images}, and {epochs}."
