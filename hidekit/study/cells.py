@@ -78,7 +78,10 @@ def describe(cells: Sequence[Cell]) -> str:
     variants = dict.fromkeys(cell.labels["variant"] for cell in cells)
     configs = [cell.config for cell in cells]
     places = dict.fromkeys(f"{title(c.data)} with {title(c.backbone)}" for c in configs)
-    return f"{listing(variants, most=3)} ({listing(places, most=2)})"
+    where, seeds = listing(places, most=2), sorted({config.seed for config in configs})
+    if seeds != [0]:
+        where += f"; seed {listing(seeds)}"
+    return f"{listing(variants, most=3)} ({where})"
 
 
 def check_settings(grid: Grid, cells: Sequence[Cell]) -> None:
