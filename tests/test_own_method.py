@@ -173,7 +173,7 @@ def test_a_patched_method_neither_takes_nor_leaves_a_stored_run(tiny, monkeypatc
 
 def test_an_edited_file_marks_the_methods_that_use_it(tmp_path):
     package = shutil.copytree(ROOT / "hidekit", tmp_path / "hidekit")
-    with (package / "methods" / "alignment.py").open("a") as file:
+    with (package / "methods" / "hide" / "tii.py").open("a") as file:
         file.write("EDIT = 1\n")
     script = "from hidekit.methods import method_name as name; print(name('hide'), name('l2p'))"
     assert python("-c", script, env={"PYTHONPATH": str(tmp_path)}).stdout == "hide@edited l2p\n"

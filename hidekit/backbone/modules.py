@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 if TYPE_CHECKING:
-    from hidekit.backbone.vit import Backbone
+    from hidekit.backbone.vit import Backbone, Edit
     from hidekit.core.settings import Settings
 
 TITLES = {
@@ -36,12 +36,16 @@ def start(config: "Settings", width: int, random: torch.Generator) -> Tensor:
     }[config.module]
     if config.module == "film":
         return torch.zeros(*shape, width)
-    module = 2 * torch.rand(*shape, width, generator=random) - 1
     if config.module in ("lora", "adapter"):
-        module /= width**0.5
-        module[:, 1::2] = 0
-        return module
-    return config.prompt_scale * module
+        return low_rank((*shape, width), random)
+    return config.prompt_scale * (2 * torch.rand(*shape, width, generator=random) - 1)
+
+
+def low_rank(shape: tuple[int, ...], random: torch.Generator | None = None) -> Tensor:
+    """A new LoRA or adapter: each projection down is random, and each one up is zero."""
+    module = (2 * torch.rand(shape, generator=random) - 1) / shape[-1] ** 0.5
+    module[:, 1::2] = 0
+    return module
 
 
 def instructed(
@@ -53,7 +57,12 @@ def instructed(
     if kind == "input":
         return backbone(pixels, inputs=modules[:, 0, 0], **options)
     backbone.check_blocks(modules.shape[1])
-    return backbone(pixels, edit=partial(_edit, kind, modules.unbind(1)), **options)
+    return backbone(pixels, edit=edit(kind, modules), **options)
+
+
+def edit(kind: str, modules: Tensor) -> "Edit":
+    """How the backbone applies LoRA, adapters or FiLM of [B or 1, blocks, parts, rows, width]."""
+    return partial(_edit, kind, modules.unbind(1))
 
 
 def _edit(

@@ -11,11 +11,12 @@ from hidekit.runs.config import configure
 
 
 def copy_notebooks() -> Path:
-    """The workspace's `notebooks/`, beside the `docs/` that they link to.
+    """The workspace's `notebooks/`, beside the `docs/` and `examples/` that they link to.
 
     Missing files are copied in, and none is ever overwritten.
     """
-    for name, suffixes in (("notebooks", [".ipynb"]), ("docs", [".md", ".png", ".csv"])):
+    wanted = {"notebooks": [".ipynb"], "docs": [".md", ".png", ".csv"], "examples": [".py"]}
+    for name, suffixes in wanted.items():
         folder = workspace() / name
         folder.mkdir(exist_ok=True)
         for file in shipped(name).iterdir():

@@ -22,6 +22,7 @@ from hidekit.data.stream import Task, class_tasks
 from hidekit.methods import fingerprint, trainer
 from hidekit.methods.optimiser import Log, Optimiser
 from hidekit.methods.presets import Defaults, Situation, Values
+from hidekit.methods.toolkit import Toolkit
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
@@ -40,7 +41,7 @@ class GeneralSettings(trainer.Prefix, trainer.ChosenOptimiser, trainer.Loop):
     """What a user's subclass of `Method` has, beside the settings that it declares."""
 
 
-class Method:
+class Method(Toolkit):
     """Subclass it with `learn` and `score`, and give the class to `hidekit.run` as `method`.
 
     Each task is learned by a new instance. Only the tensors in `kept` carry over, so a run that
@@ -54,6 +55,7 @@ class Method:
     title: ClassVar[str] = ""
     colour: ClassVar[str] = ""
     version: ClassVar[object] = None
+    stores_images: ClassVar[bool] = False  # Pixels in `kept` are noticed without it.
     recipes: ClassVar[tuple[str, ...]] = ("standard", "released")
     trains: ClassVar[bool] = True  # Whether it has the training loop's settings. This is derived.
     common_defaults: ClassVar[Values] = {}  # For settings that every run has.
