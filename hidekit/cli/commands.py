@@ -41,6 +41,13 @@ Moved = Annotated[Path | None, typer.Option(help="Its new place, if it has moved
 WholeGrid = Annotated[
     bool, typer.Option("--whole-grid", help="Include the cells that a small scale leaves out.")
 ]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", help="A TOML file of settings. Flags overrule it.")
+]
+UsersClass = Annotated[
+    str | None,
+    typer.Option("--method", metavar="MODULE:CLASS", help="For a run of a class of your own."),
+]
 Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or ieee.")]
 
 
@@ -48,7 +55,8 @@ Venue = Annotated[str, typer.Option(help="neurips, iclr, icml, cvpr, aaai or iee
 def run(
     scale: Scale = None,
     method: Annotated[
-        str | None, typer.Option(help="Default: hide. Any wrong name lists them all.")
+        str | None,
+        typer.Option(help="Default: hide. Any wrong name lists them all. Yours is module:Class."),
     ] = None,
     data: Annotated[
         str | None,
@@ -63,12 +71,26 @@ def run(
     ] = None,
     seed: Annotated[str | None, typer.Option(metavar="N", help="Also orders the classes.")] = None,
     changes: Changes = None,
+    config: ConfigFile = None,
+    write_config: Annotated[
+        Path | None, typer.Option(help="Write the run's settings to this TOML file.")
+    ] = None,
+    tensorboard: Annotated[
+        Path | None, typer.Option(help="Write losses and metrics under this folder.")
+    ] = None,
+    resume: Annotated[
+        Path | None, typer.Option(help="A stopped run of a class of yours that has no version.")
+    ] = None,
     out: Runs = None,
     as_json: Json = False,
 ) -> None:
     """Learn a stream of tasks, or resume or show the stored run that does."""
     flags = {"method": method, "data": data, "backbone": backbone, "tasks": tasks, "seed": seed}
-    result = hidekit.run(**_settings(changes, scale=scale, protocol=protocol, **flags), out=out)
+    settings = _over_file(config, _given(changes, scale=scale, protocol=protocol, **flags))
+    callback = hidekit.TensorBoard(tensorboard) if tensorboard else None
+    result = hidekit.run(**_checked(settings), out=out, resume=resume, callback=callback)
+    if write_config:
+        result.write_config(write_config)
     _report(result, as_json)
 
 
@@ -80,10 +102,11 @@ def learn(
     changes: Changes = None,
     out: Annotated[Path | None, typer.Option(help="Default: beside the run.")] = None,
     backbone: Moved = None,
+    method: UsersClass = None,
     as_json: Json = False,
 ) -> None:
     """Add classes to a stored run's model, as a new run. No earlier image is needed."""
-    earlier = hidekit.load(run_dir, backbone=backbone)
+    earlier = _load(run_dir, method, backbone=backbone)
     _report(earlier.learn(folder, out=out, **_settings(changes, tasks=tasks)), as_json)
 
 
@@ -118,18 +141,23 @@ def sweep(
     backbone: Axis = None,
     seed: Axis = None,
     changes: Changes = None,
+    config: ConfigFile = None,
     on: Place = "here",
     slurm: Slurm = None,
     out: Runs = None,
     csv: Annotated[Path | None, typer.Option(help="Also write every column to this file.")] = None,
 ) -> None:
     """Run every combination of the settings. Commas part a setting's values."""
+    from hidekit.runs.sweep import values_of
+
     flags = {"method": method, "data": data, "backbone": backbone, "seed": seed}
-    settings = _settings(changes, scale=scale, **flags)
-    scale = settings.pop("scale", None)
-    grid: dict[str, Any] = {k: [*map(str.strip, v.split(","))] for k, v in settings.items()}
+    given = _given(changes, scale=scale, **flags)
+    for key in given.keys() - {"scale"}:
+        given[key] = [value.strip() for value in given[key].split(",")]
+    grid = _checked(_over_file(config, given))
+    scale = grid.pop("scale", None)
     table = hidekit.sweep(scale, out=out, on=on, slurm=_slurm(slurm), **grid)
-    varied = [key for key, values in grid.items() if len(values) > 1]
+    varied = [key for key, values in grid.items() if len(values_of(key, values)) > 1]
     metrics = dict.fromkeys(("faa", "caa", "ffm"), 2)
     shown = dict.fromkeys(["method", *grid.keys() & {"recipe"}, *varied, *metrics])
     print(table[list(shown)].round(metrics).to_string(index=False, na_rep="failed"))
@@ -148,12 +176,12 @@ def predict(
     task: Annotated[int | None, typer.Option(help="Their task, if scenario=task.")] = None,
     backbone: Moved = None,
     data: Moved = None,
+    method: UsersClass = None,
     as_json: Json = False,
 ) -> None:
     """Label images with a stored run's model."""
-    table = hidekit.load(run_dir, backbone=backbone, data=data).predict(
-        images, batch_size, task=task
-    )
+    model = _load(run_dir, method, backbone=backbone, data=data)
+    table = model.predict(images, batch_size, task=task)
     if as_json:
         print(json.dumps(table.to_dict("records")))
     else:
@@ -253,12 +281,52 @@ def _report(result: "hidekit.Run", as_json: bool) -> None:
     print(json.dumps(result.record) if as_json else "\n".join([repr(result), *rows]))
 
 
+def _load(run_dir: Path, method: str | None, **moved: Path | None) -> "hidekit.Run":
+    """A stored run, after importing the class that the user names for it."""
+    from hidekit.cli.importing import import_class
+
+    named = import_class(method).__name__ if method else None
+    stored = hidekit.load(run_dir, **moved)
+    if named not in (None, actual := stored.config.method.partition("@")[0]):
+        raise HidekitError(f"This run is of {actual}, not of {named}.")
+    return stored
+
+
 def _settings(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:
+    return _checked(_given(changes, **flags))
+
+
+def _over_file(file: Path | None, given: dict[str, Any]) -> dict[str, Any]:
+    from hidekit.runs import configfile
+
+    return configfile.overruled(configfile.read(file), given) if file else given
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with each `module:Class` imported. A name that is no setting is refused."""
+    from hidekit.cli.importing import import_class
     from hidekit.runs.config import KEYS
 
+    known = [*KEYS, "protocol"]
+
+    def imported(method: Any) -> Any:
+        if ":" in str(method):
+            method = import_class(str(method))
+            known.extend(method.added_settings())
+        return method
+
+    if isinstance(methods := settings.get("method"), list):
+        settings = settings | {"method": [imported(method) for method in methods]}
+    elif methods:
+        settings = settings | {"method": imported(methods)}
+    for key in settings:
+        check_choice("setting", key, known)
+    return settings
+
+
+def _given(changes: list[str] | None, **flags: str | None) -> dict[str, Any]:
     settings = {key: value for key, value in flags.items() if value is not None}
     for key, value in _pairs(changes, "--set", "epochs=5"):
-        check_choice("setting", key, (*KEYS, "protocol"))
         if settings.setdefault(key, value) != value:
             raise HidekitError(f"{key} is given twice, as {settings[key]!r} and as {value!r}.")
     return settings

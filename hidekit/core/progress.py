@@ -9,8 +9,13 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from hidekit.core.errors import HidekitError
+
 Listener = Callable[[str, float], None]
 """Receives the stage and the share of the job that is done. It may raise to cancel the job."""
+
+Callback = Callable[[dict[str, Any]], object]
+"""A user's function, which receives each epoch's losses and each task's metrics."""
 
 _STEPS = 10_000
 _BAR: dict[str, Any] = {  # Text, also in a notebook, where a widget would not outlive its kernel.
@@ -34,6 +39,8 @@ class Meter:
 
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+callback: ContextVar[Callback | None] = ContextVar("callback", default=None)
+running: ContextVar[str] = ContextVar("running", default="")  # The id of the run that is training.
 
 
 @contextmanager
@@ -71,6 +78,19 @@ def advance(stage: str, work: float) -> None:
     if meter := _meter.get():
         meter.done += work
         meter.report(stage, min(meter.done / max(meter.total, 1), 1))
+
+
+def calling(function: Callback | None) -> Any:
+    """Give `function` the losses and metrics of the runs that this thread trains."""
+    if function is not None and not callable(function):
+        raise HidekitError(f"callback must be a function of one dict, not {function!r}.")
+    return setting(callback, function)
+
+
+def publish(values: dict[str, Any]) -> None:
+    """Give `values` of the current run to the user's callback, if there is one."""
+    if receive := callback.get():
+        receive({"run": running.get()} | values)
 
 
 def say(sentence: str) -> None:

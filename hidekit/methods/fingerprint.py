@@ -59,7 +59,10 @@ def class_of(name: str) -> Any:
     """The user's class of this name, or else the newest of its namesakes."""
     short = name.partition("@")[0]
     if not (namesakes := [method for method in DEFINED[::-1] if method.__name__ == short]):
-        raise HidekitError(f"This run is of your own method {short}; define it in Python first.")
+        raise HidekitError(
+            f"This run is of your own method {short}; define it in Python first, or on the "
+            f"command line give --method module:{short}."
+        )
     return next((method for method in namesakes if name_of(method) == name), namesakes[0])
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW
 
-from hidekit.core import tensors
+from hidekit.core import progress, tensors
 from hidekit.core.errors import HidekitError
 from hidekit.core.hardware import generator
 
@@ -96,9 +96,10 @@ class Log:
                 f"The loss is not finite in {self.stage(phase)}, epoch {epoch}; "
                 "lower its rates or the weights of its terms, or set precision to fp32."
             )
-        self.rows += [
-            (phase, epoch, n, float(f"{v:.5g}")) for n, v in zip(names, values, strict=False)
-        ]
+        losses = {name: float(f"{value:.5g}") for name, value in zip(names, values, strict=False)}
+        self.rows += [(phase, epoch, name, loss) for name, loss in losses.items()]
+        named = {f"{phase}/{name}": loss for name, loss in losses.items()}
+        progress.publish({"task": self._task + 1, "epoch": epoch} | named)
 
     def stage(self, phase: str) -> str:
         return f"{phase} of task {self._task + 1}"

@@ -24,11 +24,12 @@ from hidekit.methods import METHODS, fingerprint, method_name
 from hidekit.methods.base import Method, learn_task
 from hidekit.methods.finetune import Joint
 from hidekit.methods.hide.wtp import LEARNED, WithinTask
+from hidekit.methods.toolkit import has_images
 from hidekit.runs import naming, store
 from hidekit.runs.config import Config, configure
 from hidekit.runs.continuing import Earlier
 from hidekit.runs.records import Record
-from hidekit.runs.scoring import results, score, with_metrics
+from hidekit.runs.scoring import METRICS, results, score, with_metrics
 
 BANK, LOCKS = ".bank", ".locks"
 
@@ -108,7 +109,10 @@ class Job:
         # The test images that only the last stage scores take about two passes each.
         late = min(cost, 2 * (1 - config.interim_share) * len(stream.test))
         each = (cost - late) / len(self.tasks)
-        with progress.job(each * len(left) + late) as meter:
+        with (
+            progress.job(each * len(left) + late) as meter,
+            progress.setting(progress.running, folder.name),
+        ):
             copies = stream.check_images()
             skipped = self._skipped_files() if sources.is_users_own(config.data) else {}
             for count, index in enumerate(left, 1):
@@ -125,9 +129,17 @@ class Job:
                 stages.append(stage | {"passes": round(meter.done - before), "losses": losses})
                 store.write_model(folder, kept, stages)
                 shutil.rmtree(folder / store.EPOCHS, ignore_errors=True)
+                self._publish(index, stages)
                 progress.advance(f"task {index + 1}", max(0, each * count - meter.done))
         record = with_metrics(self._record(stages)) | {"skipped": skipped, "copies": copies}
-        store.write_record(folder / store.RECORD, record)
+        stores_images = self.method.stores_images or has_images(kept, config.image_size)
+        store.write_record(folder / store.RECORD, record | {"stores_images": stores_images})
+
+    def _publish(self, index: int, stages: list[Record]) -> None:
+        """Give a callback the metrics of the tasks so far."""
+        if progress.callback.get():
+            record = with_metrics(self._record(stages))
+            progress.publish({"task": index + 1} | {name: record[name] for name in METRICS})
 
     def _check(self) -> None:
         from hidekit.backbone.loading import check_heads  # It imports timm, which is slow.
@@ -162,7 +174,7 @@ class Job:
     def _record(self, stages: list[Record]) -> Record:
         stream, bank = self.stream, self.bank
         seconds = {part: [stage[part] for stage in stages] for part in ("learn", "evaluate")}
-        losses = zip(self.tasks, (stage.get("losses", []) for stage in stages), strict=True)
+        losses = enumerate((stage.get("losses", []) for stage in stages), self.tasks.start)
         return {
             "format": store.RECORD_FORMAT,
             "id": self.folder.name,

@@ -28,7 +28,7 @@ from hidekit.data.stream import Stream
 from hidekit.methods import fingerprint, method_class, method_name
 from hidekit.methods.base import Method, Prediction, without
 from hidekit.methods.hide.prompts import TaskPrompts
-from hidekit.runs import store
+from hidekit.runs import configfile, store
 from hidekit.runs.config import Config, absolute, configure, warn_of_unread, with_protocol
 from hidekit.runs.continuing import has_backbone, settings_after
 from hidekit.runs.engine import BANK, Job
@@ -126,6 +126,10 @@ class Run:
 
         columns = ["task", "phase", "epoch", "term", "loss"]
         return pd.DataFrame(self.record.get("losses", []), columns=columns)
+
+    def write_config(self, file: str | Path) -> None:
+        """Write its settings as TOML, from which `hidekit run --config` repeats it."""
+        configfile.write(Path(file).expanduser(), self.config, self.record["precision"])
 
     def module(self) -> torch.nn.Module:
         """The finished model: from pixels [N, 3, H, W], as uint8 or from 0 to 1, to logits."""
@@ -297,6 +301,7 @@ def run(
     *,
     out: str | Path | None = None,
     resume: str | Path | None = None,
+    callback: progress.Callback | None = None,
     **settings: Any,
 ) -> Run:
     """Learn the tasks one after another, or resume or return the stored run that does so.
@@ -304,12 +309,14 @@ def run(
     `scale` defaults to `$HIDEKIT_SCALE`, or `demo`. `settings` change its preset, and
     docs/settings.md lists them. `out` is the folder that holds runs. A class of your own that has
     no `version` trains afresh, unless you name the folder of a stopped run to `resume`.
+    `callback` receives a dict with each epoch's losses, and one with each task's metrics.
     """
     config = _configure({"scale": scale}, settings)
-    if not resume:
-        return start(config, runs_folder(out))
-    folder = Path(resume).expanduser().resolve()
-    return _finish(Job(config, folder.parent, resume=folder))
+    with progress.calling(callback):
+        if not resume:
+            return start(config, runs_folder(out))
+        folder = Path(resume).expanduser().resolve()
+        return _finish(Job(config, folder.parent, resume=folder))
 
 
 def _configure(inherited: dict[str, Any], settings: dict[str, Any]) -> Config:

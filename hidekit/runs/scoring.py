@@ -18,6 +18,11 @@ from hidekit.methods.base import Method, Prediction
 from hidekit.runs import metrics
 from hidekit.runs.records import Record
 
+METRICS = (
+    *("faa", "caa", "ffm", "bwt", "new_task_accuracy", "task_accuracy"),
+    *("average_accuracy", "last_accuracy"),
+)
+
 
 @torch.no_grad()
 def predict(method: Method, images: Sequence[Image], tasks: Tensor | None) -> Prediction:

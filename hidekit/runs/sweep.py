@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from hidekit.core import progress
 from hidekit.core.errors import HidekitError
 from hidekit.core.files import runs_folder
 from hidekit.data import arrays
@@ -15,14 +16,11 @@ from hidekit.methods import method_class, method_name
 from hidekit.methods.base import without
 from hidekit.runs import store
 from hidekit.runs.config import KEYS, Config, configure, converted, warn_of_unread, with_protocol
+from hidekit.runs.scoring import METRICS
 from hidekit.runs.shelf import Shelf
 from hidekit.runs.workers import Order, Outcome, carry_out, check_place
 
 _ALWAYS = ("scale", "method", "recipe", "data", "backbone", "seed")
-METRICS = (
-    *("faa", "caa", "ffm", "bwt", "new_task_accuracy", "task_accuracy"),
-    *("average_accuracy", "last_accuracy"),
-)
 
 
 def sweep(
@@ -31,14 +29,18 @@ def sweep(
     out: str | Path | None = None,
     on: str = "here",
     slurm: Mapping[str, Any] | None = None,
+    callback: progress.Callback | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """Run every combination of `settings`, each of which is one value or several.
 
     `on` is `here`, `gpus` or `slurm`, and `slurm` holds submitit's options for that. There is a row
     for each combination. One that failed has its `error` and no metrics, and stops no other.
+    `callback` is as in `run`.
     """
     check_place(on, slurm)
+    if callback and on != "here":
+        raise HidekitError(f"A callback is called in this process, so it needs on=here, not {on}.")
     usual, points, shelf = configure(scale).as_dict(), grid(settings), Shelf(runs_folder(out))
     if len(methods := {point.get("method", usual["method"]) for point in points}) == 1:
         warn_of_unread(settings, methods)
@@ -55,7 +57,8 @@ def sweep(
             if on != "here" and (found := shelf.find(config)):
                 outcomes[config] = found[0]
     left = [*dict.fromkeys(c for c in configs if isinstance(c, Config) and c not in outcomes)]
-    outcomes |= zip(left, carry_out(list(map(Order, left)), shelf.out, on, slurm), strict=True)
+    with progress.calling(callback):
+        outcomes |= zip(left, carry_out(list(map(Order, left)), shelf.out, on, slurm), strict=True)
     rows = [
         point | config.as_dict() | _results(outcomes[config])
         if isinstance(config, Config)
