@@ -13,15 +13,18 @@ if TYPE_CHECKING:
     from hidekit import figures, probes, study, widgets
     from hidekit.methods.base import Method
     from hidekit.methods.hide.method import HiDe
+    from hidekit.runs.callbacks import TensorBoard
     from hidekit.runs.comparing import compare, summarise
     from hidekit.runs.run import Run, load, run
     from hidekit.runs.sweep import sweep
+    from hidekit.runs.tuning import tune
 
 __all__ = [
     "HiDe",
     "HidekitError",
     "Method",
     "Run",
+    "TensorBoard",
     "compare",
     "figures",
     "load",
@@ -30,11 +33,21 @@ __all__ = [
     "study",
     "summarise",
     "sweep",
+    "tune",
     "widgets",
 ]
-_HOMES = dict.fromkeys(("Run", "load", "run"), "runs.run")
-_HOMES |= {"sweep": "runs.sweep", "Method": "methods.base", "HiDe": "methods.hide.method"}
-_HOMES |= dict.fromkeys(("compare", "summarise"), "runs.comparing")
+_HOMES = {
+    "HiDe": "methods.hide.method",
+    "Method": "methods.base",
+    "Run": "runs.run",
+    "TensorBoard": "runs.callbacks",
+    "compare": "runs.comparing",
+    "load": "runs.run",
+    "run": "runs.run",
+    "summarise": "runs.comparing",
+    "sweep": "runs.sweep",
+    "tune": "runs.tuning",
+}
 
 
 def __getattr__(name: str) -> Any:

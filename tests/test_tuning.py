@@ -1,9 +1,12 @@
 """The search, and `hidekit.tune` on the tiny data."""
 
 import math
+from pathlib import Path
 
 import pytest
+import torch
 
+import hidekit
 from hidekit.runs.tuning import best_try, search
 
 
@@ -58,3 +61,66 @@ def test_a_failed_try_counts_and_never_wins():
     assert tried(tries, "x") == [1.0, 0.1, 0.01]
     assert best_try(tries).settings == {"x": 0.1}
     assert best_try(search({"x": [1, 2]}, lambda point: math.nan, 9)) is None
+
+
+class Peaked(hidekit.Method):
+    """Right about more images the nearer `width` is to 0.1. It notes every image that it scores."""
+
+    scored = set()
+
+    class Settings:
+        width: float = 1.0
+
+    def learn(self, task):
+        groups = task.by_class(self.features(task.images))
+        self.append("means", torch.stack([rows.mean(0) for rows in groups]))
+
+    def features(self, images):
+        self.scored.update(image.name for image in images)
+        return super().features(images)
+
+    def score(self, features):
+        logits = -torch.cdist(features, self.kept["means"])
+        logits[:, : round(2 * abs(math.log10(self.config.width / 0.1)))] = -1e9
+        return logits
+
+
+def test_tune_finds_the_peak_without_a_test_image(tiny):
+    tuned = hidekit.tune(**tiny, method=Peaked, width=[1.0, 10.0], seed=[0, 1])
+    assert tuned.tries["width"].tolist() == [1, 1, 10, 10, 0.1, 0.1, 0.01, 0.01]
+    assert tuned.tries["try"].tolist() == [1, 1, 2, 2, 3, 3, 4, 4]
+    assert tuned.score == tuned.tries.query("width == 0.1")["faa"].mean()
+    assert not tuned.at_edge
+    assert {Path(name).parts[-3] for name in Peaked.scored} == {"train"}
+    final = hidekit.run("demo", **tuned.best)
+    assert (final.config.width, final.config.split) == (0.1, "test")
+
+
+def test_tune_says_when_the_budget_ends_at_an_edge(tiny):
+    tuned = hidekit.tune(**tiny, method=Peaked, width=[1.0, 10.0], budget=2)
+    assert tuned.at_edge and tuned.best["width"] == 1
+    assert "budget ran out" in repr(tuned)
+
+
+def test_a_value_out_of_range_is_a_failed_try(tiny):
+    tuned = hidekit.tune(**tiny, method="ncm", shrinkage=[1.0, 0.5], metric="ffm")
+    assert tuned.tries["shrinkage"].tolist() == [1, 0.5, 2]
+    assert tuned.tries["error"].notna().tolist() == [False, False, True]
+    assert tuned.score == tuned.tries["ffm"].min()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"split": "test"}, "validation images only"),
+        ({"method": ["lda", "ncm"]}, "one value of method"),
+        ({"train_per_class": [4, 8]}, "one value of train_per_class"),
+        ({"budget": [1, 2]}, "budget is the most"),
+        ({"metric": "fa"}, "Unknown metric"),
+        ({"lrr": [0.1, 1]}, "Unknown setting"),
+        ({"tasks": 99}, "Every try failed.*99 tasks"),
+    ],
+)
+def test_tune_refuses(tiny, given, message):
+    with pytest.raises(hidekit.HidekitError, match=message):
+        hidekit.tune(**tiny | given)
