@@ -37,6 +37,16 @@ class Trace:
 tracing: ContextVar[Trace | None] = ContextVar("tracing", default=None)
 
 
+@dataclass
+class Passes:
+    """While one is set as `counting`, it counts forward passes of one image through all blocks."""
+
+    count: float = 0
+
+
+counting: ContextVar[Passes | None] = ContextVar("counting", default=None)
+
+
 class Backbone(nn.Module):
     """timm's `VisionTransformer`, frozen. It takes over `vit` and casts its weights once.
 
@@ -108,6 +118,7 @@ class Backbone(nn.Module):
 
     def stem(self, pixels: Tensor, blocks: int) -> Tensor:
         """The tokens after the first `blocks` blocks, with no prompt: [B, tokens, width]."""
+        self._count(len(pixels), blocks)
         with self._precision():
             x = self.vit.patch_embed((pixels.to(self.device) - self.mean) / self.std)
             x = self.vit.norm_pre(self.vit._pos_embed(x.float()))
@@ -128,6 +139,7 @@ class Backbone(nn.Module):
         """The rest of `forward`, from the tokens that `stem` gives after `start` blocks."""
         prefixes = prefix.unbind(1) if isinstance(prefix, Tensor) else prefix or ()
         self.check_blocks(len(prefixes))
+        self._count(len(x), self.depth - start)
         if tokens is not None:
             x = x.take_along_dim(send(tokens, self.device)[..., None], dim=1)
         own = x.shape[1]
@@ -142,6 +154,10 @@ class Backbone(nn.Module):
             raise HidekitError(
                 f"prompt_blocks={prompted} exceeds the backbone's {self.depth} blocks."
             )
+
+    def _count(self, images: int, blocks: int) -> None:
+        if passes := counting.get():
+            passes.count += images * blocks / self.depth
 
     def _precision(self) -> AbstractContextManager[Any]:
         half = self.dtype != torch.float32

@@ -16,6 +16,7 @@ from hidekit.figures.accuracy import (
     results_frame,
 )
 from hidekit.figures.canvas import finish, new_plot
+from hidekit.figures.citations import bibtex
 from hidekit.figures.inspection import gallery, inspection_plot
 from hidekit.figures.intervals import difference_plot, differences, dot_plot, dots, estimates
 from hidekit.figures.prompts import (
@@ -26,6 +27,7 @@ from hidekit.figures.prompts import (
     old_prompt_plot,
     selection_plot,
 )
+from hidekit.figures.report import cost_table, results_table
 from hidekit.figures.representations import cka_lines, cka_plot, embedding_plot, embedding_scatter
 from hidekit.figures.saving import export
 from hidekit.figures.style import palette, paper_style, use_paper_style
@@ -40,11 +42,13 @@ __all__ = [
     "accuracy_frame",
     "accuracy_matrix",
     "attention_plot",
+    "bibtex",
     "cka_lines",
     "cka_plot",
     "comparison",
     "component_plot",
     "confusion_matrix",
+    "cost_table",
     "decomposition_plot",
     "difference_plot",
     "differences",
@@ -65,6 +69,7 @@ __all__ = [
     "palette",
     "paper_style",
     "results_frame",
+    "results_table",
     "selection_plot",
     "title",
     "use_paper_style",

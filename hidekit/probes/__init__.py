@@ -3,6 +3,7 @@
 from hidekit.probes.attention import class_token_map, prefix_mass, prompt_attention
 from hidekit.probes.audit import audit_sample, batch_dependence
 from hidekit.probes.borrowing import leakage
+from hidekit.probes.classes import class_accuracy, class_confusion
 from hidekit.probes.cost import module_cost
 from hidekit.probes.embedding import (
     embed,
@@ -15,6 +16,7 @@ from hidekit.probes.embedding import (
 from hidekit.probes.hierarchy import decompose, decomposition
 from hidekit.probes.inspection import inspect_image, mistakes, predictions
 from hidekit.probes.pools import component_attention, old_prompt_attention, prompt_selection
+from hidekit.probes.resources import resources
 from hidekit.probes.routing import task_confusion, task_identity
 from hidekit.probes.similarity import cka, cka_by_block, cka_by_task
 
@@ -24,6 +26,8 @@ __all__ = [
     "cka",
     "cka_by_block",
     "cka_by_task",
+    "class_accuracy",
+    "class_confusion",
     "class_token_map",
     "component_attention",
     "decompose",
@@ -40,6 +44,7 @@ __all__ = [
     "prefix_mass",
     "prompt_attention",
     "prompt_selection",
+    "resources",
     "separation",
     "separation_by_class",
     "separation_by_task",
