@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from hidekit import HidekitError, probes
 from hidekit.probes import borrowing
 from hidekit.probes.audit import batches
+from hidekit.study.gap import published_record
 
 TASKS = np.repeat([0, 1], 20)
 GUESSES = np.where(np.arange(40) % 5, TASKS, 1 - TASKS)  # A fifth are wrong.
@@ -72,16 +73,32 @@ def test_task_sorted_batches_hold_one_task_and_every_image_once():
     assert sorted(np.concatenate(plan)) == list(range(40))
 
 
-def test_the_mix_up_and_voting_are_the_published_codes():
-    prefix = torch.tensor([[0, 10], [1, 11], [2, 12], [3, 13]]).view(4, 1, 2, 1, 1)  # K and V.
-    assert borrowing.mix_up(prefix).view(4, 2).tolist() == [[0, 1], [2, 3], [10, 11], [12, 13]]
-    assert torch.equal(borrowing.mix_up(prefix[:1]), prefix[:1])
+def test_the_swap_and_voting_are_the_published_codes():
+    pairs = torch.tensor([[0, 10], [1, 11], [2, 12], [3, 13]])  # Keys and values.
+    assert borrowing.swap(pairs).tolist() == [[0, 1], [2, 3], [10, 11], [12, 13]]
+    assert torch.equal(borrowing.swap(pairs[:1]), pairs[:1])
     assert borrowing.vote(torch.tensor([2, 0, 2])).tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize("neighbours", [True, False])
+def test_swapped_features_are_those_of_a_reshaped_batch(trained, neighbours):
+    model, test = trained._model, trained._stream.test
+    tasks = torch.arange(len(test)) % 3
+    plan = batches(len(test), 5, "shuffled", None, 0)
+    features = borrowing._swapped_features(model, test, tasks, plan, neighbours)
+    pool = torch.stack(model.prompts).permute(1, 2, 0, 3, 4)  # [blocks, 2, tasks, length, width]
+    for rows in plan[:2]:
+        pixels = model.bank.pixels([test.images[row] for row in rows])
+        for place, row in enumerate(rows):
+            chosen = pool[:, :, tasks[rows] if neighbours else tasks[row].repeat(len(rows))]
+            prefix = chosen.reshape(len(pool), len(rows), 2, *pool.shape[3:]).transpose(0, 1)
+            wanted = model.backbone(pixels, prefix)[place]
+            torch.testing.assert_close(features[row], wanted, atol=1e-4, rtol=1e-4)
+
+
 def test_leakage_starts_from_the_honest_result_and_stores_no_faulty_feature(trained, monkeypatch):
-    sizes, mix_up = set(), borrowing.mix_up
-    monkeypatch.setattr(borrowing, "mix_up", lambda p: sizes.add(len(p)) or mix_up(p))
+    sizes, swap = set(), borrowing.swap
+    monkeypatch.setattr(borrowing, "swap", lambda pairs: sizes.add(len(pairs)) or swap(pairs))
     trained.fill_bank()
     stored = set(trained.folder.parent.rglob("*"))
     faa = probes.leakage(trained).set_index(["mix_up", "voting", "order"])["faa"]
@@ -89,9 +106,14 @@ def test_leakage_starts_from_the_honest_result_and_stores_no_faulty_feature(trai
     assert faa[False, False].tolist() == pytest.approx([trained.faa] * 3)
     assert faa[False, True, "task-sorted"] == pytest.approx(trained.vary(router="true").faa)
     assert {1, trained.config.batch_size, 24} <= sizes
-    monkeypatch.setattr(borrowing, "mix_up", lambda prefix: prefix)
-    unmixed = probes.leakage(trained).set_index(["mix_up", "voting", "order"])["faa"]
-    assert unmixed[True].tolist() == pytest.approx(faa[False].tolist())
+    assert published_record(trained)["faa"] == pytest.approx(faa[True, False, "task-sorted"])
+
+
+def test_without_the_swap_the_published_evaluation_is_ours(trained, monkeypatch):
+    monkeypatch.setattr(borrowing, "swap", lambda pairs: pairs)
+    assert probes.as_published(trained)["correct"].tolist() == trained.record["correct"]
+    faa = probes.leakage(trained).set_index(["mix_up", "voting", "order"])["faa"]
+    assert faa[True].tolist() == pytest.approx(faa[False].tolist())
 
 
 def test_selection_shares_are_those_of_the_keys(trained):

@@ -2,7 +2,7 @@
 
 from hidekit.probes.attention import class_token_map, prefix_mass, prompt_attention
 from hidekit.probes.audit import audit_sample, batch_dependence
-from hidekit.probes.borrowing import leakage
+from hidekit.probes.borrowing import as_published, leakage
 from hidekit.probes.classes import class_accuracy, class_confusion
 from hidekit.probes.cost import module_cost
 from hidekit.probes.embedding import (
@@ -21,6 +21,7 @@ from hidekit.probes.routing import task_confusion, task_identity
 from hidekit.probes.similarity import cka, cka_by_block, cka_by_task
 
 __all__ = [
+    "as_published",
     "audit_sample",
     "batch_dependence",
     "cka",

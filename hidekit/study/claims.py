@@ -1,0 +1,102 @@
+"""The two papers' claims in one table: for each image alone, and as their code evaluates."""
+
+import pandas as pd
+
+from hidekit import figures, probes
+from hidekit.runs.run import Run
+from hidekit.study.definitions import Drawn, Figure, figure
+from hidekit.study.findings import Finding, Findings, combine, judge
+from hidekit.study.gap import ON_BATCH, published_record
+from hidekit.study.grid import Grid
+from hidekit.study.library import has_answers
+from hidekit.study.scope import Scope
+
+_TABLES = ("table1", "table3", "table7", "table-a2", "table-a5")
+
+
+def as_published(results: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `results` whose accuracy as published is known, with that as their FAA."""
+    runs = results["run"].map(_as_published)
+    known = results.assign(run=runs).dropna(subset="run")
+    return known.assign(faa=[run.faa for run in known["run"]])
+
+
+def _as_published(run: Run) -> Run | None:
+    if run.config.method == "coda":  # Its published code predicts each image alone.
+        return run
+    if has_answers(run.record, [probes.as_published]):
+        return Run(run.folder, published_record(run))
+    return None
+
+
+@figure("table3-published", optional_at=["demo", "laptop", "overnight"])
+def table3_published(study: Scope) -> Figure:
+    """Each part's gain for an image alone, beside its gain as published."""
+    table, draw_table = study.figure("table3")
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        alone, published = draw_table(results)[1], draw_table(as_published(results))[1]
+        if alone is None or published is None:
+            return None, None
+        gains = pd.concat([alone.data, published.data], keys=[False, True])
+        gains = gains.rename_axis(["depends_on_batch", None]).reset_index(0).reset_index(drop=True)
+        gains["evaluation"] = gains["depends_on_batch"].map({False: "Alone", True: "As published"})
+        gains["paper"] = gains["paper"].where(gains["depends_on_batch"])
+        label = "Gain in final accuracy (points, 95% interval, for these two runs)"
+        plot = figures.difference_plot(
+            gains, results, y="question", col="place", hue="evaluation", label=label
+        )
+        rows = [row._replace(question=f"{row.question} (As published.)") for row in published.rows]
+        return plot, Findings(rows, results, [ON_BATCH])
+
+    return Figure(Grid(table.variants, probes=[probes.as_published], **table.axes), draw)
+
+
+@figure("claims", scales=["overnight", "paper"], optional_at=["overnight"])
+def claims(study: Scope) -> Figure:
+    """Every difference that has a value in the papers' main tables."""
+    tables = {name: study.figure(name) for name in _TABLES}
+    variants, places = {}, {}
+    for name, table in tables.items():
+        for number, (labels, settings) in enumerate(table.grid.points()):
+            variants[f"{name}, run {number}"] = settings
+            places[f"{name}, run {number}"] = labels | {"table": name}
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        rows = []
+        labelled = [row | places[row["variant"]] for row in results.to_dict("records")]
+        for name, table in tables.items():
+            here = pd.DataFrame([row for row in labelled if row["table"] == name])
+            if here.empty:
+                continue
+            found = _claims_of(name, table, here)
+            published = _claims_of(name, table, as_published(here))
+            rows += [_row(name, finding, published.get(key)) for key, finding in found.items()]
+        note = f"Differences in points, with 95% intervals for these two runs. {ON_BATCH}"
+        return figures.TextTable(pd.DataFrame(rows), labels=2, runs=results, note=note), None
+
+    return Figure(Grid(variants), draw)
+
+
+def _claims_of(name: str, table: Figure, results: pd.DataFrame) -> dict[tuple[str, str], Finding]:
+    """The findings that the paper has a value for, by place and question."""
+    if results.empty:
+        return {}
+    findings = table.draw(results)[1]
+    if name == "table1":
+        loss = {"Is accuracy lower with DINO-1K than with Sup-21K?": ("sup-21k", "dino-1k")}
+        findings = combine(judge(results, loss, between="backbone", paper="1"), findings)
+    rows = findings.rows if findings else []
+    return {(row.place, row.question): row for row in rows if pd.notna(row.paper)}
+
+
+def _row(table: str, alone: Finding, published: Finding | None) -> dict[str, str]:
+    return {
+        "Table": table.removeprefix("table").lstrip("-").upper(),
+        "Claim": f"{alone.place}: {alone.question}" if alone.place else alone.question,
+        "Paper": alone.theirs,
+        "Each image alone": alone.ours,
+        "As published": published.ours if published else "–",
+        "Holds for an image alone?": figures.Bold(alone.verdict),
+        "At the paper's size?": alone.match,
+    }
