@@ -40,7 +40,8 @@ class Coda(Pool):
                 self.lr, self.head_lr, self.schedule = 0.001, 0.001, "quarter-cosine"
             else:
                 self.lr = 0.003
-            if case.tuned and case.backbone in ("dinov2-small", "sup-21k", "facebook/dinov2-base"):
+            tried = ("dinov2-small", "facebook/dinov2-base", "sup-21k", "dino-1k")
+            if case.tuned and case.backbone in tried:
                 self.lr = 0.009
 
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:

@@ -46,7 +46,7 @@ class L2P(Pool):
                 self.pool_size, self.top_k, self.prompt_length = 10, 4, 1
                 self.prompt_scale = 0.02  # Few steps cannot undo tokens far above the image's.
                 self.lr = 0.01
-                if case.tuned and case.backbone in ("sup-21k", "facebook/dinov2-base"):
+                if case.tuned and case.backbone in ("sup-21k", "dino-1k", "facebook/dinov2-base"):
                     self.lr = 0.03
 
     def grow(self, task: Task, width: int, random: torch.Generator) -> dict[str, int]:

@@ -15,10 +15,12 @@ from hidekit.data import pixels as views
 from hidekit.data.images import resize
 from hidekit.data.stream import Task
 from hidekit.methods.optimiser import Log, Optimiser, Terms
-from hidekit.methods.presets import Defaults, Situation
+from hidekit.methods.presets import Defaults, Situation, Values
 
 if TYPE_CHECKING:
     from hidekit.backbone.vit import Backbone
+
+_TUNED_STEPS = 100  # The most steps that a task had when the small scales' rates were chosen.
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Loop(Defaults):
         self.lr, self.head_lr = 0.03, 0.001
         if case.scale == "demo":  # With less, a head lags TAP on the first task.
             self.epochs, self.head_lr = 4, 0.01
-        elif case.backbone in ("sup-21k", "facebook/dinov2-base"):
+        elif case.backbone in ("sup-21k", "dino-1k", "augreg-21k", "facebook/dinov2-base"):
             # A ViT-B's pass costs seven of DINOv2-S's. An image seen once needs no augmentation.
             self.epochs, self.crop, self.flip = 1, 1, False
         if case.supervised:
@@ -71,9 +73,16 @@ class Loop(Defaults):
         self.batch_size = 8 * per_gpu
         self.lr = self.head_lr = (0.005 if case.data == "imagenet-r" else 0.03) * per_gpu / 256
 
-    def steps_per_task(self, case: Situation) -> int:
-        """The optimiser's steps in an average task, with the epochs and batch size so far."""
-        return self.epochs * math.ceil(case.images_per_task / self.batch_size)
+    @classmethod
+    def resolve(cls, case: Situation, given: Values) -> Values:
+        """In a longer task than `lr` was tuned on, it falls so that lr × steps stays the same."""
+        values = super().resolve(case, given)
+        if "lr" in given or case.published or case.scratch:
+            return values
+        steps = values["epochs"] * math.ceil(case.images_per_task / values["batch_size"])
+        if steps > _TUNED_STEPS:
+            values["lr"] = float(f"{values['lr'] * _TUNED_STEPS / steps:.2g}")
+        return values
 
 
 @dataclass

@@ -32,7 +32,10 @@ def has_backbone(record: Record, bank: Bank) -> bool:
 def settings_after(folder: Path, config: Config, precision: str) -> dict[str, Any]:
     """A run's own settings, for one more task from all of a new folder's images."""
     changes = {"tasks": 1, "precision": precision, "continues": folder}
-    return config.as_dict() | asdict(Data()) | changes
+    settings = config.as_dict() | asdict(Data()) | changes
+    if "lr" not in config.changes():  # The default follows the number of new images.
+        settings.pop("lr", None)
+    return settings
 
 
 class Earlier:

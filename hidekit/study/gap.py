@@ -19,7 +19,7 @@ from hidekit.study.scope import Scope
 from hidekit.study.tables import paper_values
 
 ON_BATCH = "A value as published depends on the test batch, which holds one task's images."
-_ALONE, _WHOLE, _RELEASED = "Each image alone", "All training images", "The released recipe"
+_ALONE, _WHOLE = "Each image alone", "All training images"
 _SWAPPED, _NEIGHBOURS = "Trained with the prompt swap", "Its neighbours' prompts"
 _UNEXPLAINED = "Unexplained"
 

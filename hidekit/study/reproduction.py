@@ -24,7 +24,17 @@ from hidekit.runs.shelf import in_words
 from hidekit.runs.workers import Order, carry_out
 
 # Importing these registers their figures.
-from hidekit.study import ablations, apg, audit, beyond, empirical, inside, tuning  # noqa: F401
+from hidekit.study import (  # noqa: F401
+    ablations,
+    apg,
+    audit,
+    beyond,
+    claims,
+    empirical,
+    gap,
+    inside,
+    tuning,
+)
 from hidekit.study.cells import (
     Cell,
     Missing,

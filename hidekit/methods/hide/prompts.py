@@ -21,6 +21,7 @@ from hidekit.methods.hide.wtp import Learned, WithinTask, cr_code, cr_paper
 from hidekit.methods.layers import Layers, Linear
 from hidekit.methods.optimiser import Terms
 from hidekit.methods.presets import Situation, Values
+from hidekit.methods.statistics import summarise
 
 Scorer = Callable[[Tensor], Any]
 ROUTERS = {"keys": "", "tii": "+TII", "lda": "+closed-form router", "true": "+true task"}
@@ -39,7 +40,7 @@ class TaskPrompts(WithinTask):
     @dataclass
     class Settings(WithinTask.Settings):
         cr_weight: Weight = 0.1
-        cr_form: Literal["paper", "code"] = "code"
+        cr_form: Literal["paper", "code", "centroids"] = "code"
         cr_temperature: Positive = 0.8
         router: Readout[Literal["keys", "tii", "lda", "true"]] = "tii"
         head: Readout[Literal["trained", "per-task", "tap", "lda"]] = "tap"
@@ -53,7 +54,7 @@ class TaskPrompts(WithinTask):
                     self.prompt_length = 20
             elif self.module != "prefix":
                 self.lr = {"input": 0.1, "lora": 0.003, "adapter": 0.003, "film": 0.01}[self.module]
-            elif case.tuned and case.backbone in ("dinov2-small", "sup-21k"):
+            elif case.tuned and case.backbone in ("dinov2-small", "sup-21k", "dino-1k"):
                 self.lr = 0.09
             if case.released:
                 self.set_released(case)
@@ -62,7 +63,7 @@ class TaskPrompts(WithinTask):
             """The scripts of thu-ml/HiDe-Prompt. CR sees one GPU's images, as one part here."""
             self.epochs, self.batch_size, self.accumulate = 20, 8 * 24, 8
             rate = 0.03 * 24 / 256
-            self.lr, self.head_lr = rate, rate / 10
+            self.lr, self.head_lr, self.cr_form = rate, rate / 10, "centroids"
             if case.data == "cifar100":
                 self.schedule, self.decay_at = "step", 1
                 if case.supervised:
@@ -146,7 +147,7 @@ class TaskPrompts(WithinTask):
 
     @cached_property
     def old_means(self) -> Tensor:
-        """Earlier classes' instructed means, on the device: [classes, width]."""
+        """Earlier classes' instructed means or centroids, on the device: [rows, width]."""
         means = [torch.zeros(0, self.backbone.width), *(task.means for task in self.learned)]
         return send(torch.cat(means), self.bank.device)
 
@@ -179,6 +180,9 @@ class TaskPrompts(WithinTask):
         if not self.config.cr_weight:
             return learned
         groups = task.by_class(self.bank.instructed(task.images, [learned.prompt]))
+        if self.config.cr_form == "centroids":
+            each = [summarise(rows, "centroids", self.config.seed).centres for rows in groups]
+            return learned._replace(means=torch.cat(each))
         return learned._replace(means=torch.stack([rows.mean(0) for rows in groups]))
 
     @classmethod

@@ -33,7 +33,7 @@ class Learned(NamedTuple):
     weight: Tensor  # The task's rows of the head: [classes, width]
     bias: Tensor
     key: Tensor  # [width]
-    means: Tensor  # Instructed class means, for later tasks' CR: [classes, width]
+    means: Tensor  # Instructed class means or centroids, for later tasks' CR: [rows, width]
 
 
 def ensemble(latest: Tensor, earlier: Sequence[Tensor], kind: str, alpha: float) -> Tensor:
