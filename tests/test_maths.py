@@ -14,6 +14,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
+import hidekit
 from hidekit.core.hardware import generator
 from hidekit.methods.alignment import _gradients, align
 from hidekit.methods.hide.tii import learn_key
@@ -183,3 +184,9 @@ def test_drawing_batches_together_gives_the_samples_of_drawing_them_in_turn(kind
     random = generator(1)
     in_turn = [classes.sample(5, random) for _ in range(9)]
     torch.testing.assert_close(list(classes.batches(9, 5, generator(1))), in_turn)
+
+
+def test_the_released_cr_has_ten_centroids_for_each_old_class(tiny, trained):
+    assert hidekit.run(**tiny, cr_form="centroids")._model.old_means.shape[0] == 6 * 10
+    assert trained._model.old_means.shape[0] == 6
+    assert configure("paper", recipe="released").cr_form == "centroids"

@@ -15,6 +15,7 @@ from hidekit.methods import optimiser
 from hidekit.methods.presets import Situation
 from hidekit.runs import store
 from hidekit.runs.config import configure
+from hidekit.runs.continuing import settings_after
 from hidekit.runs.records import config_of, describe, portable
 from hidekit.runs.scoring import sampled
 
@@ -118,6 +119,26 @@ def test_a_tasks_size_is_known_by_name_or_by_counting(tiny):
     assert Situation(configure("paper")).images_per_task == 5000
     assert Situation(configure("laptop", classes_per_task=4)).images_per_task == 200
     assert Situation(configure(**tiny)).images_per_task == 24
+
+
+@pytest.mark.parametrize("method", ["hide", "hide+", "coda", "inflora"])
+def test_the_default_rate_falls_as_a_task_takes_more_steps(method):
+    def lr(scale="overnight", **settings):
+        return configure(scale, method=method, **settings).lr
+
+    assert lr(train_per_class=None) == lr(epochs=5) == pytest.approx(lr() / 5)
+    assert lr(train_per_class=20) == lr(train_per_class=None, batch_size=50) == lr()
+    assert lr(train_per_class=None, lr=0.07) == 0.07
+    assert lr("paper", epochs=100) == lr("paper")
+
+
+def test_the_rate_follows_the_steps_in_ones_own_folders_and_in_later_learning(tiny, trained):
+    few = configure(**tiny, batch_size=1, epochs=4)  # 96 steps
+    assert configure(**tiny, batch_size=1, epochs=25).lr == pytest.approx(few.lr / 6)
+    later = settings_after(trained.folder, trained.config, "fp32")
+    later |= {"data": tiny["data"], "batch_size": 1, "epochs": 25}  # 72 images in one task
+    assert configure(**later).lr == pytest.approx(few.lr / 18, rel=0.05)
+    assert settings_after(trained.folder, configure(**tiny, lr=0.07), "fp32")["lr"] == 0.07
 
 
 def test_a_method_that_cannot_forget_does_not_when_stages_are_sampled(tiny):

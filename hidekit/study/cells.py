@@ -60,8 +60,8 @@ def plan_of(missing: Missing, library: Library) -> pd.DataFrame:
     rows = []
     for config, (work, seconds) in zip(missing, library.estimates(missing), strict=True):
         probes = [key_of(probe).partition("(")[0] for probe in missing[config]]
-        if "leakage" in probes:  # It trains a second model.
-            seconds += library.seconds(config, again=True)
+        if trainings := probes.count("leakage") + probes.count("as_published"):
+            seconds += trainings * library.seconds(config, again=True)
         changes = " ".join(f"{key}={value}" for key, value in config.changes().items())
         rows.append((changes, " + ".join(dict.fromkeys([work, *probes])), seconds))
     return pd.DataFrame(rows, columns=["run", "work", "seconds"])

@@ -165,7 +165,6 @@ def whole_benchmark(study: Scope) -> Figure:
     names = ["linear", "ncm", "lda", "ranpac-frozen", "l2p", "dualprompt", "sprompt++", "coda"]
     names += ["ranpac", "inflora", "ease", "hide+"]
     rivals: Values = {title(name): {"method": name} for name in names}
-    rivals["HiDe+, first module"] = {"method": "hide+", "routing": "first"}
     grid = Grid(rivals | {"HiDe-Prompt": {"method": "hide"}}, train_per_class=[None])
 
     def draw(results: pd.DataFrame) -> Drawn:

@@ -19,7 +19,7 @@ from hidekit.study.scope import Scope
 from hidekit.study.tables import paper_values
 
 ON_BATCH = "A value as published depends on the test batch, which holds one task's images."
-_ALONE, _WHOLE = "Each image alone", "All training images"
+_ALONE, _WHOLE, _PUBLISHED = "Each image alone", "All training images", "As published"
 _SWAPPED, _NEIGHBOURS = "Trained with the prompt swap", "Its neighbours' prompts"
 _UNEXPLAINED = "Unexplained"
 
@@ -39,19 +39,19 @@ def gap(study: Scope) -> Figure:
     variants: dict[str, Values] = {_ALONE: {}}
     if study.scale == "overnight":
         variants[_WHOLE] = {"train_per_class": None}
-    audited = list(variants)[-1]
+    variants[_PUBLISHED] = list(variants.values())[-1]
     grid = Grid(
         variants,
         method="hide",
         backbone=study.backbones("sup-21k", "dino-1k"),
         probes=[probes.as_published, partial(probes.as_published, neighbours=False)],
-        probed=[audited],
+        probed=[_PUBLISHED],
     )
 
     def draw(results: pd.DataFrame) -> Drawn:
         named = results.assign(variant=title("hide"))
         results = results.assign(paper=paper_values(named, "1"))
-        each = [_steps(rows, audited) for _, rows in results.groupby("backbone", sort=False)]
+        each = [_steps(rows) for _, rows in results.groupby("backbone", sort=False)]
         steps = pd.concat(each, ignore_index=True)
         order = list(max(each, key=len)["step"])
         height = 1.05 + 0.27 * len(order)
@@ -64,13 +64,13 @@ def gap(study: Scope) -> Figure:
     return Figure(grid, draw)
 
 
-def _steps(results: pd.DataFrame, audited: str) -> pd.DataFrame:
+def _steps(results: pd.DataFrame) -> pd.DataFrame:
     """For one backbone: the accuracy after each step, and the step's `difference`."""
     runs = dict(zip(results["variant"], results["run"], strict=True))
-    records = {name: run.record for name, run in runs.items()}
-    if audited in runs:
-        records[_SWAPPED] = published_record(runs[audited], neighbours=False)
-        records[_NEIGHBOURS] = published_record(runs[audited])
+    records = {name: run.record for name, run in runs.items() if name != _PUBLISHED}
+    if _PUBLISHED in runs:
+        records[_SWAPPED] = published_record(runs[_PUBLISHED], neighbours=False)
+        records[_NEIGHBOURS] = published_record(runs[_PUBLISHED])
     rows, before = [], None
     for step, record in records.items():
         row = {"step": step, "value": record["faa"], "depends_on_batch": step == _NEIGHBOURS}
