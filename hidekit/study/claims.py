@@ -59,8 +59,8 @@ def claims(study: Scope) -> Figure:
     variants, places = {}, {}
     for name, table in tables.items():
         for number, (labels, settings) in enumerate(table.grid.points()):
-            variants[f"{name}, run {number}"] = settings
-            places[f"{name}, run {number}"] = labels | {"table": name}
+            key = f"{labels['variant']} (run {number + 1} of {name})"
+            variants[key], places[key] = settings, labels | {"table": name}
 
     def draw(results: pd.DataFrame) -> Drawn:
         rows = []

@@ -19,7 +19,7 @@ from hidekit.study.scope import Scope
 from hidekit.study.tables import paper_values
 
 ON_BATCH = "A value as published depends on the test batch, which holds one task's images."
-_ALONE, _WHOLE, _PUBLISHED = "Each image alone", "All training images", "As published"
+_WHOLE, _PUBLISHED = "All training images", "As published"
 _SWAPPED, _NEIGHBOURS = "Trained with the prompt swap", "Its neighbours' prompts"
 _UNEXPLAINED = "Unexplained"
 
@@ -36,7 +36,8 @@ def published_record(run: Run, neighbours: bool = True) -> Record:
 @figure("gap", optional_at=["laptop", "overnight"])
 def gap(study: Scope) -> Figure:
     """Each step changes one thing, and keeps the changes before it."""
-    variants: dict[str, Values] = {_ALONE: {}}
+    limit = study.config.train_per_class
+    variants: dict[str, Values] = {f"{limit} images a class" if limit else _WHOLE: {}}
     if study.scale == "overnight":
         variants[_WHOLE] = {"train_per_class": None}
     variants[_PUBLISHED] = list(variants.values())[-1]
@@ -98,9 +99,10 @@ def _draw_steps(steps: pd.DataFrame, order: list[str], ax: Axes) -> None:
         looks = {"color": "0.85"} if measured else {"fill": False, "ec": "0.6", "ls": ":"}
         ax.barh(place, row.difference, left=start, height=0.3, **looks)
         gain = f"{row.difference:+.1f}".replace("-", "−")
-        ax.text(start + row.difference / 2, place - 0.2, gain, ha="center", size=7)
+        ax.text(start + row.difference / 2, place - 0.24, gain, ha="center", size=7)
     ax.use_sticky_edges = False
-    ax.set(title=steps["place"].iloc[0], xlabel="Final accuracy (%)")
+    paper = "".join(f" (paper: {value:.1f})" for value in steps["paper"].dropna())
+    ax.set(title=steps["place"].iloc[0] + paper, xlabel="Final accuracy (%)")
 
 
 def _judge_steps(steps: pd.DataFrame, results: pd.DataFrame) -> Findings | None:
@@ -112,4 +114,4 @@ def _judge_steps(steps: pd.DataFrame, results: pd.DataFrame) -> Findings | None:
     }
     gains = steps.dropna(subset="difference").drop(columns="paper")
     gains = gains.set_index(gains["step"].map(questions))
-    return judge_gains(gains, results, ON_BATCH)
+    return judge_gains(gains, results, ON_BATCH if steps["depends_on_batch"].any() else "")
