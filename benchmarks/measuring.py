@@ -21,15 +21,15 @@ class Cost(NamedTuple):
     gigabytes: float  # The GPU's peak where one is used, and otherwise the process's.
 
 
-def timed(job: Callable[[], Any], repeats: int = 0) -> float:
+def timed(job: Callable[[], Any], repeats: int = 0, clock: Callable = perf_counter) -> float:
     """One call's seconds or, with `repeats`, their median after one more call."""
     times = []
     for _ in range(repeats + 1):
-        started = perf_counter()
+        started = clock()
         job()
         if torch.accelerator.is_available():
             torch.accelerator.synchronize()
-        times.append(perf_counter() - started)
+        times.append(clock() - started)
     return median(times[bool(repeats) :])
 
 

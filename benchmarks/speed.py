@@ -1,8 +1,14 @@
 """Time hidekit beside the released recipe's work in plain fp32 timm, with peak memory."""
 
 import argparse
+import runpy
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
+from time import perf_counter, process_time
 
 import baseline
 import torch
@@ -14,6 +20,8 @@ from hidekit.backbone.bank import Bank
 from hidekit.core.hardware import DTYPES, generator
 from hidekit.data.division import load_stream
 from hidekit.data.pixels import stack
+from hidekit.data.stream import Task
+from hidekit.methods import trainer
 from hidekit.methods.alignment import align
 from hidekit.methods.statistics import Mixtures, summarise
 from hidekit.methods.trainer import Batch
@@ -23,24 +31,55 @@ from hidekit.runs.shelf import shape
 SMALL = {"data": "digits", "tasks": 2, "classes_per_task": 2, "flip": True}
 SMALL |= {"train_per_class": 6, "test_per_class": 1, "batch_size": 12}
 READOUT_CLASSES, READOUT_IMAGES = 20, 500
+EXAMPLE, LORA_RANK, PAIRS = Path(__file__).parents[1] / "examples" / "mine.py", 8, 7
+
+
+class StepFound(Exception):
+    """Ends a method's `learn` where its training loop would start."""
+
+
+def first_batch(config: Config, device: torch.device) -> tuple[Task, Batch]:
+    task = load_stream(config).task(0)
+    rows = torch.arange(config.batch_size) % len(task.images)
+    pixels = stack(task.images, config.image_size)[rows].to(device)
+    return task, Batch(pixels, task.labels[rows].to(device), rows, None)
+
+
+def training_step(config: Config, bank: Bank) -> Callable[[], object]:
+    """A function that takes one step of the method's own loss and optimiser."""
+    task, batch = first_batch(config, bank.device)
+    model, steps = config.method_class(config, bank, {}, [len(task.classes)]), []
+
+    def minimise(_, loss, optimiser, **__) -> None:
+        steps.append(lambda: optimiser.step([trainer._scaled(loss(batch), 1)]))
+        raise StepFound
+
+    model.minimise = minimise
+    with suppress(StepFound):
+        model.learn(task)
+    return steps[0]
+
+
+def users_lora(settings: dict, bank: Bank) -> str:
+    """A step of the manual's `MergedLoRA` beside one of HiDe-Prompt's LoRA, in alternation."""
+    shared = settings | {"rank": LORA_RANK, "prompt_blocks": bank.backbone.depth}
+    users = configure(**shared, method=runpy.run_path(str(EXAMPLE))["MergedLoRA"])
+    built_in = configure(**shared, module="lora", cr_weight=0)
+    users_step, built_in_step = training_step(users, bank), training_step(built_in, bank)
+    # CPU time does not count what other processes take of the machine.
+    seconds = partial(timed, clock=process_time if bank.device.type == "cpu" else perf_counter)
+    _warm_up, *ratios = (seconds(users_step) / seconds(built_in_step) for _ in range(PAIRS + 1))
+    return (
+        f"A step of a user's LoRA method takes {median(ratios):.2f} times the built-in one's "
+        f"({min(ratios):.2f} to {max(ratios):.2f} over {PAIRS} pairs)."
+    )
 
 
 def step(config: Config, ours: bool) -> float:
-    task, bank = load_stream(config).task(0), Bank(config)
-    rows = torch.arange(config.batch_size) % len(task.images)
-    pixels = stack(task.images, config.image_size)[rows].to(bank.device)
-    labels = task.labels[rows].to(bank.device)
+    bank = Bank(config)
     if ours:
-        model, batch, seconds = (
-            hidekit.HiDe(config, bank, {}, []),
-            Batch(pixels, labels, rows, None),
-            [],
-        )
-        model.minimise = lambda _, loss, optimiser, **__: seconds.append(
-            timed(lambda: optimiser.step([loss(batch)]), 3)
-        )
-        model.wtp(task)
-        return seconds[0]
+        return timed(training_step(config, bank), 3)
+    task, (pixels, labels, *_) = first_batch(config, bank.device)
     plain = baseline.Baseline(config, len(task.classes))
     adam = plain.new_adam()
     return timed(lambda: plain.step(pixels, labels, task, adam), 1)
@@ -134,6 +173,11 @@ def main(settings: dict, parts: list[str], alone: bool) -> None:
         f"{torch.get_num_threads()} threads, peak {top / 1e9:.0f} GFLOP/s. {config.tasks} tasks, "
         f"{len(stream.train)} + {len(stream.test)} images, {config.epochs} epochs.\n"
     )
+    if "lora" in parts:
+        print(users_lora(settings, bank), end="\n\n", flush=True)
+        parts = [part for part in parts if part != "lora"]
+    if not parts:
+        return
     print("| | Baseline | hidekit | Ratio | Share of peak |\n|---|--:|--:|--:|--:|")
     baselines = {}
     for name, job, own, work in map(rows.__getitem__, parts):
@@ -148,7 +192,7 @@ def main(settings: dict, parts: list[str], alone: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", default="step,features,readout,run,fast")
+    parser.add_argument("--parts", default="step,features,readout,run,fast", help="Or lora.")
     parser.add_argument("--full", action="store_true", help="All of CIFAR-100, with no baseline.")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     given = parser.parse_args()
