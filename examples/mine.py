@@ -11,7 +11,7 @@ class MergedLoRA(hidekit.Method):
 
     class Settings:
         rank: int = 4
-        lr: float = 0.003
+        lr: float = 0.0003
 
     def learn(self, task):
         merged = self.kept.get("lora", self.new_lora(self.config.rank))

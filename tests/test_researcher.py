@@ -165,7 +165,7 @@ def test_a_runs_file_gives_that_run_and_flags_overrule_it(trained, tmp_path):
 def test_a_sweep_reads_lists_from_its_file(tiny, tmp_path):
     lines = [f"{key} = {json.dumps(value)}" for key, value in tiny.items()]
     lines += ['method = ["ncm", "lda"]', "seed = [7, 8, 9]", "class_order = [5, 4, 3, 2]"]
-    (tmp_path / "grid.toml").write_text("\n".join(lines))
+    (tmp_path / "grid.toml").write_text("\r\n".join(lines), "utf-8-sig")
     shown = command("sweep", "--config", "grid.toml", "--seed", "0,1", "--set", "tasks=2")
     rows = [line.split()[:2] for line in shown.splitlines()[1:]]
     assert rows == [["ncm", "0"], ["ncm", "1"], ["lda", "0"], ["lda", "1"]]
@@ -175,6 +175,7 @@ def test_a_sweep_reads_lists_from_its_file(tiny, tmp_path):
     ("text", "message"),
     [
         (None, "Could not read"),
+        ("# lr = 1", "has no settings"),
         ("lr = ", "not valid TOML"),
         ("[run]\nlr = 1", r"table \[run\]"),
         ("lrr = 1", "Unknown setting 'lrr'"),

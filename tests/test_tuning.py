@@ -97,7 +97,9 @@ def test_tune_finds_the_peak_without_a_test_image(tiny):
 
 
 def test_tune_says_when_the_budget_ends_at_an_edge(tiny):
-    tuned = hidekit.tune(**tiny, method=Peaked, width=[1.0, 10.0], budget=2)
+    events = []
+    tuned = hidekit.tune(**tiny, method=Peaked, width=[1.0, 10.0], budget=2, callback=events.append)
+    assert [event["faa"] for event in events if event["task"] == 3] == tuned.tries["faa"].tolist()
     assert tuned.at_edge and tuned.best["width"] == 1
     assert "budget ran out" in repr(tuned)
 

@@ -15,11 +15,13 @@ from hidekit.runs.config import Config, with_protocol
 
 def read(file: Path) -> dict[str, Any]:
     try:
-        settings = tomllib.loads(file.read_text("utf-8"))
+        settings = tomllib.loads(file.read_text("utf-8-sig"))
     except OSError as error:
         raise HidekitError(f"Could not read {file}: {error.strerror}.") from error
     except ValueError as error:
         raise HidekitError(f"{file} is not valid TOML: {error}.") from error
+    if not settings:
+        raise HidekitError(f"{file} has no settings.")
     for name, value in settings.items():
         if isinstance(value, dict):
             raise HidekitError(f"{file} has a table [{name}]; settings stand at the top level.")

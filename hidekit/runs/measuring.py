@@ -96,4 +96,7 @@ def _peak_bytes(device: torch.device) -> int:
 def _device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name()
-    return f"a CPU ({torch.get_num_threads()} threads)" if device.type == "cpu" else device.type
+    if device.type == "cpu":
+        threads = torch.get_num_threads()
+        return "one CPU thread" if threads == 1 else f"{threads} CPU threads"
+    return device.type

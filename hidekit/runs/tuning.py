@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from hidekit.core.errors import HidekitError, check_choice, listing
+from hidekit.core.progress import Callback
 from hidekit.core.settings import Data, declared
 from hidekit.runs.scoring import METRICS
 from hidekit.runs.sweep import sweep, values_of
@@ -49,6 +50,7 @@ def tune(
     out: str | Path | None = None,
     on: str = "here",
     slurm: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Tuning:
     """Find the `settings` with the best `metric` on validation images, from `sweep`'s arguments.
@@ -69,7 +71,8 @@ def tune(
         raise HidekitError(f"tune takes one value of {listing(fixed)}; call it once for each.")
 
     def validate(grid: Mapping[str, Any]) -> pd.DataFrame:
-        return sweep(scale, out=out, on=on, slurm=slurm, split="validation", **grid, seed=seeds)
+        grid = {"split": "validation", **grid, "seed": seeds}
+        return sweep(scale, out=out, on=on, slurm=slurm, callback=callback, **grid)
 
     # The combinations go as one sweep, so that several workers can share them.
     table, points = validate(values), combinations(values)
