@@ -82,6 +82,17 @@ def test_a_variant_that_extends_the_settings_changes_their_defaults():
     assert (config.alpha, config.tau, config.lr) == (0.5, 2, configure("laptop").lr)
 
 
+@pytest.mark.parametrize("parent", [object, hidekit.HiDe.Settings])
+def test_a_users_function_of_defaults_is_refused_rather_than_ignored(parent):
+    class Mine(hidekit.HiDe):
+        class Settings(parent):
+            def set_defaults(self, case):
+                self.lr = 0.5
+
+    with pytest.raises(HidekitError, match="Mine's set_defaults would never be called"):
+        configure(method=Mine)
+
+
 def test_committed_records_are_found_by_their_settings():
     for file in sorted((ROOT / "data" / "records").glob("*.json"))[::10]:
         config = config_of(store.read_record(file))

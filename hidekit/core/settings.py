@@ -27,9 +27,8 @@ from hidekit.core.errors import HidekitError, check_choice
 Count = Annotated[int, Field(gt=0, le=10**9)]
 CountOrZero = Annotated[int, Field(ge=0, le=10**9)]
 Rows = Annotated[int, Field(gt=0, le=1024)]  # Of a tensor that every image of a batch receives.
-Positive = Annotated[
-    float, Field(gt=0, le=1e30, allow_inf_nan=False)
-]  # Beyond that, a step overflows fp32.
+# Beyond 1e30, a step overflows fp32.
+Positive = Annotated[float, Field(gt=0, le=1e30, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
 

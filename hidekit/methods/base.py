@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from hidekit.backbone.bank import Bank
-from hidekit.backbone.weights import UNTRAINED
 from hidekit.core import settings
 from hidekit.core.errors import HidekitError, listing
 from hidekit.core.hardware import generator
@@ -177,6 +176,7 @@ class Method(Toolkit):
         for base in reversed([base for base in cls.__mro__ if base not in shipped.__mro__]):
             for title in ("Settings", "ReadoutSettings"):
                 holder = vars(base).get(title, object)
+                _check_no_function(base, holder)
                 for name, setting in settings.declared(holder).items():
                     if name not in inherited:
                         _check_free(base, name, name in settings.declared(settings.Common))
@@ -210,13 +210,6 @@ class Method(Toolkit):
             raise HidekitError(
                 f"accumulate={config.accumulate} exceeds batch_size={config.batch_size}."
             )
-        if config.recipe not in cls.recipes:
-            raise HidekitError(f"Only hide has a fast recipe; {config.method} takes the others.")
-        if config.backbone in UNTRAINED and "first_epochs" not in config.of_method:
-            raise HidekitError(
-                f"{config.method} needs pretrained weights, which {config.backbone} lacks; "
-                "choose from: apg, finetune, joint."
-            )
 
     @classmethod
     def needs_two_classes(cls, config: Config) -> bool:
@@ -240,6 +233,16 @@ class Method(Toolkit):
     def variant_title(cls, config: Config) -> str:
         """Its name in a figure, with whatever `config` switches off."""
         return cls.title
+
+
+def _check_no_function(method: type, holder: type) -> None:
+    """A user's defaults are values. Only hidekit's own `set_defaults` are ever called."""
+    function = getattr(holder, "set_defaults", None)
+    if function and not function.__module__.startswith("hidekit."):
+        raise HidekitError(
+            f"{method.__name__}'s set_defaults would never be called. Write each default in "
+            f"{holder.__name__} as a value, such as lr = 0.01, or give it to the run."
+        )
 
 
 def _check_free(method: type, name: str, taken: bool) -> None:

@@ -44,12 +44,8 @@ class EASE(Method):
         def set_defaults(self, case: Situation) -> None:
             super().set_defaults(case)
             if case.published:
-                self.optimiser, self.schedule, self.batch_size, self.epochs = (
-                    "sgd",
-                    "cosine",
-                    48,
-                    20,
-                )
+                self.optimiser, self.schedule = "sgd", "cosine"
+                self.batch_size, self.epochs = 48, 20
                 self.lr = self.head_lr = 0.025
             else:
                 self.lr, self.head_lr = 0.001, 0.01

@@ -125,13 +125,12 @@ def note_as_imported(methods: list[type]) -> None:
 
 
 def _file_hashes() -> dict[str, str]:
-    return {
-        name: hashlib.sha256(Path(str(module.__file__)).read_text("utf-8").encode()).hexdigest()[
-            :16
-        ]
-        for name, module in sorted(sys.modules.items())
-        if name.startswith(_PACKAGE) and name != __name__ and not hasattr(module, "__path__")
-    }
+    hashes = {}
+    for name, module in sorted(sys.modules.items()):
+        if name.startswith(_PACKAGE) and name != __name__ and not hasattr(module, "__path__"):
+            text = Path(str(module.__file__)).read_text("utf-8")
+            hashes[name] = hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashes
 
 
 def release() -> None:

@@ -171,12 +171,8 @@ class RanPAC(RandomProjection):
         def set_defaults(self, case: Situation) -> None:
             super().set_defaults(case)
             if case.published:
-                self.optimiser, self.schedule, self.batch_size, self.epochs = (
-                    "sgd",
-                    "cosine",
-                    48,
-                    20,
-                )
+                self.optimiser, self.schedule = "sgd", "cosine"
+                self.batch_size, self.epochs = 48, 20
                 self.lr = self.head_lr = 0.01
             else:
                 self.lr, self.head_lr = 0.001, 0.01

@@ -38,20 +38,17 @@ def predictions(run: Run, details: bool = False) -> pd.DataFrame:
     model, test = view(run)
     prediction = predict(model, test.images, test.tasks)
     names = np.array(run._stream.classes, dtype=object)
-    return (
-        pd.DataFrame(
-            {
-                "label": names[test.labels.numpy()],
-                "task": test.tasks.numpy() + 1,
-                "predicted": names[prediction.logits.argmax(1).numpy()],
-                "routed": prediction.tasks.numpy() + 1,
-                "confidence": prediction.logits.softmax(1).amax(1).numpy(),
-                "path": [image.name for image in test.images],
-            }
-        )
-        .rename_axis("image")
-        .iloc[:, : None if details else 4]
-    )
+    columns = {
+        "label": names[test.labels.numpy()],
+        "task": test.tasks.numpy() + 1,
+        "predicted": names[prediction.logits.argmax(1).numpy()],
+        "routed": prediction.tasks.numpy() + 1,
+    }
+    table = pd.DataFrame(columns).rename_axis("image")
+    if details:
+        table["confidence"] = prediction.logits.softmax(1).amax(1).numpy()
+        table["path"] = [image.name for image in test.images]
+    return table
 
 
 @torch.no_grad()

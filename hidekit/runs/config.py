@@ -101,8 +101,24 @@ def configure(scale: str | None = None, **settings: Any) -> Config:
     scale = scale or os.environ.get("HIDEKIT_SCALE") or "demo"
     check_choice("scale", scale, SCALES)
     config = resolve({"scale": scale} | with_protocol(settings))
+    _check_recipe_and_backbone(config)
     config.method_class.check_settings(config)
     return config
+
+
+def _check_recipe_and_backbone(config: Config) -> None:
+    """Refuse what only other methods can do, and name those."""
+    if config.recipe not in config.method_class.recipes:
+        able = [name for name, method in METHODS.items() if config.recipe in method.recipes]
+        raise HidekitError(
+            f"Only {listing(able)} has a {config.recipe} recipe; {config.method} takes the others."
+        )
+    if config.backbone in UNTRAINED and "first_epochs" not in config.of_method:
+        able = [name for name, method in METHODS.items() if not _is_unread(method, "first_epochs")]
+        raise HidekitError(
+            f"{config.method} needs pretrained weights, which {config.backbone} lacks; "
+            f"choose from: {listing(able)}."
+        )
 
 
 def resolve(settings: Values, use_tuning: bool = True) -> Config:

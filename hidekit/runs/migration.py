@@ -20,13 +20,10 @@ ADDED: Values = {
     "class_covariance": 0.1,
     "weight_decay": None,
 }
-# The same by method, for a setting that another method had first: {"finetune": {"distort": False}}
-ADDED_TO: dict[str, Values] = {}
 
 
-def without_old_values(values: Values, method: str) -> Values:
-    old = ADDED | ADDED_TO.get(method, {})
-    return {key: value for key, value in values.items() if key not in old or value != old[key]}
+def without_old_values(values: Values) -> Values:
+    return {key: value for key, value in values.items() if key not in ADDED or value != ADDED[key]}
 
 
 def upgrade_record(record: Values) -> Values:
@@ -35,14 +32,13 @@ def upgrade_record(record: Values) -> Values:
     name = config["method"].removesuffix(fingerprint.EDITED)
     reads = METHODS[name].declared_settings() if name in METHODS else {}
     if record["format"] == 1:  # It held every method's settings, and a user's class's apart.
-        config |= config.pop("own", {}) | ADDED_TO.get(name, {})
+        config |= config.pop("own", {})
         if fingerprint.is_users(name):
             config["optimiser"] = "adam"  # It said SGD, whatever was used.
         else:
             others = {key for method in METHODS.values() for key in method.declared_settings()}
             config = {k: v for k, v in config.items() if k in reads or k not in others}
-    old = ADDED | ADDED_TO.get(name, {})
-    lacking = {key: old.get(key, s.default) for key, s in (declared(Common) | reads).items()}
+    lacking = {key: ADDED.get(key, s.default) for key, s in (declared(Common) | reads).items()}
     return record | {"format": 2, "config": lacking | config, "given": record.get("given", {})}
 
 

@@ -37,7 +37,7 @@ def training(config: Settings) -> Values:
 def readout(config: Settings) -> Values:
     """The rest of a run's name."""
     protocol = {key: getattr(config, key) for key in ("scenario", "recipe", "interim_share")}
-    named = without_old_values(protocol, config.method) | _values(config, readout=True)
+    named = without_old_values(protocol) | _values(config, readout=True)
     return named | _added(config, readout=True) | _added(config, readout=False)
 
 
@@ -50,7 +50,7 @@ def can_reuse_training(method: type[Method]) -> bool:
 def _values(config: Settings, readout: bool) -> Values:
     base = method_class(config.method).shipped_base()
     keys = [key for key, setting in base.declared_settings().items() if setting.readout == readout]
-    return without_old_values({key: getattr(config, key) for key in keys}, base.name)
+    return without_old_values({key: getattr(config, key) for key in keys})
 
 
 def _added(config: Settings, readout: bool) -> Values:

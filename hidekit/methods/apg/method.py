@@ -50,7 +50,7 @@ _MOST_BYTES = 2**31  # Of the lower blocks' output, held on the device.
 
 def possible_losses(config: Config) -> list[str]:
     """Without a generator, only the head's."""
-    return list(LOSSES)[: None if config.generated_prompts else 2]
+    return list(LOSSES) if config.generated_prompts else ["cls", "conc"]
 
 
 def loss_weights(config: Config) -> dict[str, float]:
