@@ -43,17 +43,20 @@ def vote(tasks: Tensor) -> Tensor:
 
 
 @probe
-def as_published(run: Run, batch_size: int = 24, neighbours: bool = True) -> pd.DataFrame:
+def as_published(run: Run, batch_size: int = 24) -> pd.DataFrame:
     """For each `class`, which test images are `correct` (1) when evaluated as published.
 
-    The run is trained again with the prompt swap, and tested in batches of one task each. Without
-    `neighbours`, the same model gives each image only rows of the prompt chosen for that image.
+    The run is trained again with the prompt swap, and tested in batches of one task each. For
+    `with_own_prompt`, the same model gives each image only rows of the prompt chosen for it.
     """
     model, test = _trained_with_swap(run, batch_size), run._stream.test
     plan = batches(len(test), batch_size, "task-sorted", test.tasks.numpy(), run.config.seed)
     tasks = model.route(test.images, test.tasks)
-    scores = _scores(model, test, tasks, _swapped_features(model, test, tasks, plan, neighbours))
-    return pd.DataFrame({"class": run.classes, "correct": scores["correct"]})
+    table = pd.DataFrame({"class": run.classes})
+    for column, neighbours in (("correct", True), ("with_own_prompt", False)):
+        features = _swapped_features(model, test, tasks, plan, neighbours)
+        table[column] = _scores(model, test, tasks, features)["correct"]
+    return table
 
 
 @probe

@@ -1,6 +1,5 @@
 """From the accuracy that an image gets alone to the one that the HiDe-Prompt paper reports."""
 
-from functools import partial
 from statistics import fmean
 
 import pandas as pd
@@ -24,9 +23,9 @@ _SWAPPED, _NEIGHBOURS = "Trained with the prompt swap", "Its neighbours' prompts
 _UNEXPLAINED = "Unexplained"
 
 
-def published_record(run: Run, neighbours: bool = True) -> Record:
+def published_record(run: Run, column: str = "correct") -> Record:
     """The run's record, with the final accuracy that `probes.as_published` measures."""
-    correct = probes.as_published(run, neighbours=neighbours)["correct"].tolist()
+    correct = probes.as_published(run)[column].tolist()
     tasks = class_ranges(run.record["task_sizes"])
     marks = ["".join(correct[label] for label in labels) for labels in tasks]
     faa = fmean(100 * task.count("1") / len(task) for task in marks)
@@ -44,8 +43,8 @@ def gap(study: Scope) -> Figure:
     grid = Grid(
         variants,
         method="hide",
-        backbone=study.backbones("sup-21k", "dino-1k"),
-        probes=[probes.as_published, partial(probes.as_published, neighbours=False)],
+        backbone=study.backbones("sup-21k", "dino-1k", also=["dino-1k"]),
+        probes=[probes.as_published],
         probed=[_PUBLISHED],
     )
 
@@ -70,7 +69,7 @@ def _steps(results: pd.DataFrame) -> pd.DataFrame:
     runs = dict(zip(results["variant"], results["run"], strict=True))
     records = {name: run.record for name, run in runs.items() if name != _PUBLISHED}
     if _PUBLISHED in runs:
-        records[_SWAPPED] = published_record(runs[_PUBLISHED], neighbours=False)
+        records[_SWAPPED] = published_record(runs[_PUBLISHED], "with_own_prompt")
         records[_NEIGHBOURS] = published_record(runs[_PUBLISHED])
     rows, before = [], None
     for step, record in records.items():
