@@ -126,7 +126,7 @@ def test_each_gpu_has_a_worker_and_a_crash_costs_only_its_own_runs(tiny, tmp_pat
         ({"gres": "gpu:a100:1"}, {"gpus_per_node"}),
         ({"gres": "scratch:1", "mem": "8G"}, set()),
     ],
-    ids=str,
+    ids=lambda value: "+".join(sorted(value)),
 )
 def test_a_users_slurm_option_replaces_the_default_of_its_kind(given, dropped):
     options = workers.slurm_options(given)
