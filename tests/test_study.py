@@ -235,7 +235,7 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
 
 
 NEED_OTHER_DATA = ("tuning", "table3-grid", "table4-grid", "table7-grid")
-NEED_OTHER_DATA += ("whole-benchmark", "whole-rates")
+NEED_OTHER_DATA += ("whole-benchmark", "whole-rates", "claims")
 
 
 def test_every_figure_draws_on_a_users_own_data_and_exports_without_the_backbone(

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import hidekit
+from hidekit.runs import store
+from hidekit.runs.records import config_of
 from hidekit.runs.tuning import best_try, search
 
 
@@ -126,3 +128,15 @@ def test_a_value_out_of_range_is_a_failed_try(tiny):
 def test_tune_refuses(tiny, given, message):
     with pytest.raises(hidekit.HidekitError, match=message):
         hidekit.tune(**tiny | given)
+
+
+def test_a_study_searches_each_rate_around_the_usual_one(tiny):
+    study = hidekit.study.Study(**tiny)
+    tuned = study.tune("l2p", budget=1)
+    tries = [config_of(record) for _, record in store.records_in(study.out)]
+    rates = [(0.003, 0.001), (0.01, 0.001), (0.01, 0.003), (0.03, 0.001)]
+    assert sorted((config.lr, config.head_lr) for config in tries) == rates
+    assert {config.split for config in tries} == {"validation"}
+    assert tuned.score == max(record["faa"] for _, record in store.records_in(study.out))
+    with pytest.raises(hidekit.HidekitError, match="no rate to tune"):
+        study.tune("ncm")

@@ -150,7 +150,7 @@ def converted(settings: Values, method: type[Method]) -> Values:
     return {key: convert(key, value, known[key]) for key, value in settings.items()}
 
 
-def untuned_rates(method: str, backbone: str) -> tuple[float, float]:
+def untuned_rates(method: str | type, backbone: str) -> tuple[float, float]:
     """The `lr` and `head_lr` that a method's tries surround at `laptop` scale."""
     config = resolve({"scale": "laptop", "method": method, "backbone": backbone}, use_tuning=False)
     return config.lr, config.head_lr

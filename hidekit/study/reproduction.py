@@ -21,6 +21,7 @@ from hidekit.runs.config import Config
 from hidekit.runs.records import Record, portable
 from hidekit.runs.run import Run, start
 from hidekit.runs.shelf import in_words
+from hidekit.runs.tuning import Tuning, tune
 from hidekit.runs.workers import Order, carry_out
 
 # Importing these registers their figures.
@@ -57,7 +58,7 @@ class Study(Scope):
     """The papers' figures and tables at one scale, with `settings` changed in every run.
 
     Records come from the runs in `out` and, unless `fresh`, from those shipped with hidekit. Only
-    `reproduce`, `runs` and `run` train; but at `demo` scale, so does showing a figure.
+    `reproduce`, `runs`, `run` and `tune` train; but at `demo` scale, so does showing a figure.
     """
 
     names = tuple(DEFINITIONS)
@@ -128,6 +129,18 @@ class Study(Scope):
         if errors:
             causes = listing(dict.fromkeys(errors), most=3)
             raise HidekitError(f"{len(errors)} of {len(orders)} runs failed: {causes}")
+
+    def tune(self, method: str | type, budget: int = 5) -> Tuning:
+        """Search a method's `lr`, and then its `head_lr`, as the study does for its own methods.
+
+        Each search is a call of `hidekit.tune` with this `budget`. The better one is returned.
+        """
+        if not self.configure(method=method).method_class.trains:
+            raise HidekitError(f"{method} trains nothing, so it has no rate to tune.")
+        usual = self.given | {"method": method, "budget": budget, "out": self.out}
+        searches = tuning.searches(method, self.config.backbone)
+        found = [tune(self.scale, **usual | rates) for rates in searches]
+        return max(found, key=lambda search: search.score)
 
     # Reading.
 

@@ -1,5 +1,6 @@
 """The tries by which the default rates were chosen."""
 
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -8,6 +9,7 @@ from hidekit.methods import METHODS as REGISTRY
 from hidekit.methods.presets import Values
 from hidekit.runs.config import configure, untuned_rates
 from hidekit.runs.records import title
+from hidekit.runs.tuning import combinations
 from hidekit.study.definitions import Drawn, Figure, figure
 from hidekit.study.grid import Grid
 from hidekit.study.scope import Scope
@@ -35,23 +37,34 @@ def whole_rates(study: Scope) -> Figure:
     return Figure(Grid(variants, train_per_class=[None]), draw)
 
 
+def searches(method: str | type, backbone: str) -> list[Values]:
+    """Where the study's tuning starts: for each rate that a method has, arguments of `tune`."""
+    lr, head_lr = untuned_rates(method, backbone)
+
+    def times(rate: float, *factors: float) -> list[float]:
+        return [float(f"{factor * rate:.1g}") for factor in factors]
+
+    if "lr" not in configure(method=method).of_method:
+        return [{"head_lr": times(head_lr, 1 / 3, 1, 3, 10)}]
+    return [
+        {"lr": times(lr, 1 / 3, 1, 3), "head_lr": [head_lr]},
+        {"lr": [lr], "head_lr": times(head_lr, 1, 3)},
+    ]
+
+
 @figure("tuning", scales=["laptop"])
 def tuning(study: Scope) -> Figure:
-    """Four tries for each method and backbone, on validation images."""
+    """The first four tries of `Study.tune` for each method and backbone, on 20 classes."""
     borrow = ("naive", "sprompt")  # They take the rates of HiDe-Prompt and S-Prompt++.
     trained = [n for n, method in REGISTRY.items() if method.trains and n not in borrow]
     only = {"facebook/dinov2-base": ["linear", "l2p", "dualprompt", "sprompt++", "coda"]}  # Fig. 2
-    backbones = study.backbones(also=[*only, "sup-21k"])
-    pairs = [(b, name) for b in backbones for name in only.get(b, trained)]
     tries = {}
-    for backbone, name in pairs:
-        usual, has_lr = untuned_rates(name, backbone), "lr" in REGISTRY[name].declared_settings()
-        factors: list[tuple[float, float]] = [(1 / 3, 1), (1, 1), (3, 1), (1, 3)]
-        for a, b in factors if has_lr else [(1, 1 / 3), (1, 1), (1, 3), (1, 10)]:
-            lr, head_lr = float(f"{a * usual[0]:.1g}"), float(f"{b * usual[1]:.1g}")
-            label = f"lr={lr:g}, head_lr={head_lr:g}" if has_lr else f"head_lr={head_lr:g}"
-            settings = {"method": name, "backbone": backbone, "lr": lr, "head_lr": head_lr}
-            tries[f"{title(name)} on {title(backbone)}", label] = settings
+    for backbone in study.backbones(also=[*only, "sup-21k"]):
+        for name in only.get(backbone, trained):
+            for rates in chain(*map(combinations, searches(name, backbone))):
+                label = ", ".join(f"{key}={rate:g}" for key, rate in rates.items())
+                settings = {"method": name, "backbone": backbone} | rates
+                tries[f"{title(name)} on {title(backbone)}", label] = settings
     # HiDe+'s tries are read out with a router, so its default readout has had none of its own.
     streams = study.streams({"": {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}})
 
