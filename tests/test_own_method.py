@@ -94,7 +94,7 @@ def test_without_a_version_every_call_trains_afresh_and_no_run_is_lost(tiny, cap
     space = define(UNVERSIONED)
     first, same = (hidekit.run(**tiny, method=space["Mine"]) for _ in range(2))
     assert "declare `version = 1`" in capsys.readouterr().err
-    space["SHIFT"] = torch.full([1], 50.0)
+    space["POWER"] = 0  # Every image then has the same features.
     changed = first.vary()
     assert len({first.folder, same.folder, changed.folder}) == 3
     assert first.accuracy == same.accuracy != changed.accuracy

@@ -230,7 +230,7 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
     assert {backbone for _, backbone in best} == set(BACKBONES_OF_FIG2)
     for (method, backbone), rates in best.items():
         for scale in ("laptop", "overnight"):
-            usual = configure(scale, method=method, backbone=backbone)
+            usual = configure(scale, method=method, backbone=backbone, train_per_class=50)
             assert (usual.lr, usual.head_lr) == rates, (scale, method, backbone)
 
 
@@ -267,7 +267,7 @@ def test_a_method_added_to_a_list_is_in_the_table_and_the_findings(study_of_own_
     assert tabulate(results).mean.index.tolist() == ["HiDe-Prompt", "NearestHead"]
     text = judge(results, {"Is it better?": ("NearestHead", "HiDe-Prompt")}).text
     gap = hidekit.compare(results["run"][1::2], results["run"][::2])
-    assert f"{gap.difference:+.1f} ({gap.low:+.1f} to {gap.high:+.1f})" in text
+    assert f"{gap.difference:+.1f} ({gap.low:+.1f} to {gap.high:+.1f})" in text.replace("−", "-")
     assert "2 seeds · 4 runs made here" in text
 
 

@@ -5,6 +5,7 @@ from itertools import product
 import pandas as pd
 
 from hidekit import figures, probes
+from hidekit.methods.presets import Values
 from hidekit.study.definitions import Declare, Drawn, Figure, figure
 from hidekit.study.findings import judge, judge_tasks
 from hidekit.study.grid import Grid
@@ -165,7 +166,7 @@ def _register_whole(name: str, table: Declare, *backbones: str) -> None:
     def declare(study: Scope) -> Figure:
         grid, draw = table(study)
         data = study.benchmarks("cifar100", "imagenet-r")
-        axes = dict(grid.axes, data=data, backbone=study.backbones(*backbones))
+        axes: Values = grid.axes | {"data": data, "backbone": study.backbones(*backbones)}
         return Figure(Grid(grid.variants, **axes), draw)
 
 

@@ -137,7 +137,7 @@ class Study(Scope):
         """
         if not self.configure(method=method).method_class.trains:
             raise HidekitError(f"{method} trains nothing, so it has no rate to tune.")
-        usual = self.given | {"method": method, "budget": budget, "out": self.out}
+        usual: Values = self.given | {"method": method, "budget": budget, "out": self.out}
         searches = tuning.searches(method, self.config.backbone)
         found = [tune(self.scale, **usual | rates) for rates in searches]
         return max(found, key=lambda search: search.score)
