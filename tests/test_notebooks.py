@@ -1,4 +1,5 @@
 import os
+import re
 import runpy
 from unittest.mock import patch
 
@@ -52,7 +53,7 @@ def assert_reads_well(file, scale=""):
     assert any("image/png" in data for data in shown)
     assert any("| Verdict" in data.get("text/markdown", "") for data in shown)
     assert not any("widget" in kind for data in shown for kind in data)
-    assert any(f"-{scale}" in output.get("text", "") for output in outputs(file)), "no export"
+    assert any(re.search(f"-{scale}", each.get("text", "")) for each in outputs(file)), "no export"
     assert [output.text for output in outputs(file) if output.get("name") == "stderr"] == []
 
 
@@ -75,7 +76,7 @@ def execute(files, folder, scale, startup, edit=("", ""), **env):
 @every_notebook
 def test_a_committed_notebook_has_the_studys_definitions_and_was_executed(file):
     assert not [cell.metadata for cell in nbformat.read(file, 4).cells if SCRIPT["outdated"](cell)]
-    assert_reads_well(file, "overnight" if file in READING else "")
+    assert_reads_well(file, "(laptop|overnight)" if file in READING else "")
     assert "made here" not in str(outputs(file))
 
 

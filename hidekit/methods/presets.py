@@ -109,8 +109,8 @@ def common_settings(given: Values) -> Settings:
         values |= {"train_per_class": None, "test_per_class": None}
     elif case.scale == "laptop" and case.scratch:
         values |= {"train_per_class": 500, "test_per_class": 200}
-    if case.scale == "laptop" and case.backbone == "facebook/dinov2-base":
-        values["interim_share"] = 0.2  # Fig. 2, which it serves, reads only the last stage.
+    if case.scale == "laptop" and case.backbone in ("facebook/dinov2-base", "dino-1k"):
+        values["interim_share"] = 0.2  # The figures that these serve read only the last stage.
 
     if case.backbone == "scratch-small":
         values["image_size"] = 28

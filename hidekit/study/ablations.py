@@ -79,9 +79,10 @@ def table3(study: Scope) -> Figure:
         "Does TII help once TAP is there?": ("WTP+TII+TAP", "WTP+TAP"),
         "Does CR help further?": ("WTP+TII+TAP+CR", "WTP+TII+TAP"),
     }
+    BACKBONES = study.backbones("sup-21k", "dino-1k", also=["dino-1k"])
     SEEDS = study.seeds  # Or [0, 1, 2].
 
-    grid = Grid(VARIANTS, backbone=study.backbones("sup-21k", "dino-1k"), seed=SEEDS)
+    grid = Grid(VARIANTS, backbone=BACKBONES, seed=SEEDS)
 
     def draw(results: pd.DataFrame) -> Drawn:
         return tabulate(results, paper="3"), judge(results, CLAIMS, paper="3")

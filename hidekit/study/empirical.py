@@ -91,7 +91,7 @@ def fig2(study: Scope) -> Figure:
 @figure("table1")
 def table1(study: Scope) -> Figure:
     METHODS = ["linear", "l2p", "dualprompt", "sprompt++", "coda", "hide"]  # Add your own class.
-    BACKBONES = study.backbones(also=["sup-21k"])
+    BACKBONES = study.backbones(also=["sup-21k", "dino-1k"])
     DATA = study.benchmarks("cifar100", "imagenet-r")
 
     grid = Grid(METHODS, data=DATA, backbone=BACKBONES, seed=study.seeds)

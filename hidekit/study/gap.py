@@ -18,7 +18,7 @@ from hidekit.study.scope import Scope
 from hidekit.study.tables import paper_values
 
 ON_BATCH = "A value as published depends on the test batch, which holds one task's images."
-_WHOLE, _PUBLISHED = "All training images", "As published"
+_WHOLE, _PUBLISHED = "All training images", ", as published"
 _SWAPPED, _NEIGHBOURS = "Trained with the prompt swap", "Its neighbours' prompts"
 _UNEXPLAINED = "Unexplained"
 
@@ -36,16 +36,16 @@ def published_record(run: Run, column: str = "correct") -> Record:
 def gap(study: Scope) -> Figure:
     """Each step changes one thing, and keeps the changes before it."""
     limit = study.config.train_per_class
-    variants: dict[str, Values] = {f"{limit} images a class" if limit else _WHOLE: {}}
+    alone: dict[str, Values] = {f"{limit} images a class" if limit else _WHOLE: {}}
     if study.scale == "overnight":
-        variants[_WHOLE] = {"train_per_class": None}
-    variants[_PUBLISHED] = list(variants.values())[-1]
+        alone[_WHOLE] = {"train_per_class": None}
+    published = {name + _PUBLISHED: settings for name, settings in alone.items()}
     grid = Grid(
-        variants,
+        alone | published,
         method="hide",
         backbone=study.backbones("sup-21k", "dino-1k", also=["dino-1k"]),
         probes=[probes.as_published],
-        probed=[_PUBLISHED],
+        probed=published,
     )
 
     def draw(results: pd.DataFrame) -> Drawn:
@@ -64,15 +64,24 @@ def gap(study: Scope) -> Figure:
     return Figure(grid, draw)
 
 
+def _records(results: pd.DataFrame) -> dict[str, Record]:
+    """Each step's record, by way of the most training images that were evaluated as published."""
+    runs = dict(zip(results["variant"], results["run"], strict=True))
+    alone = {name: run.record for name, run in runs.items() if not name.endswith(_PUBLISHED)}
+    for last in reversed(alone):
+        if run := runs.get(last + _PUBLISHED):
+            so_far = list(alone.items())[: list(alone).index(last) + 1]
+            return dict(so_far) | {
+                _SWAPPED: published_record(run, "with_own_prompt"),
+                _NEIGHBOURS: published_record(run),
+            }
+    return alone
+
+
 def _steps(results: pd.DataFrame) -> pd.DataFrame:
     """For one backbone: the accuracy after each step, and the step's `difference`."""
-    runs = dict(zip(results["variant"], results["run"], strict=True))
-    records = {name: run.record for name, run in runs.items() if name != _PUBLISHED}
-    if _PUBLISHED in runs:
-        records[_SWAPPED] = published_record(runs[_PUBLISHED], "with_own_prompt")
-        records[_NEIGHBOURS] = published_record(runs[_PUBLISHED])
     rows, before = [], None
-    for step, record in records.items():
+    for step, record in _records(results).items():
         row = {"step": step, "value": record["faa"], "depends_on_batch": step == _NEIGHBOURS}
         if before:
             row |= compare(record, before)[["difference", "low", "high"]].to_dict()
