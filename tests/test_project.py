@@ -36,13 +36,13 @@ def test_an_installed_copy_has_the_notebooks_and_records_and_runs_anywhere(tiny,
     script = """
 import hidekit.cli.launch
 print(hidekit.__file__, len(list(hidekit.cli.launch.copy_notebooks().iterdir())), sep="\\n")
-print(hidekit.study.Study("laptop").show("table3").markdown(), end="")
+print(hidekit.study.Study("laptop").show("table-a5").markdown(), end="")
 """
     result = python("-c", script, env=env)
     file, notebooks, table = result.stdout.split("\n", 2)
     assert Path(file).is_relative_to(tmp_path / "site")
     assert int(notebooks) == len(list(ROOT.glob("notebooks/*.ipynb")))
-    assert table == (ROOT / "figures" / "table3-laptop.md").read_text()
+    assert table == (ROOT / "figures" / "table-a5-laptop.md").read_text()
 
 
 def imported_by(file):

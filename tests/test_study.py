@@ -64,7 +64,7 @@ def test_compared_methods_train_alike_on_whole_images(scale):
 
 
 def test_fresh_ignores_the_shipped_records(no_runs):
-    assert Study("laptop").plan("table3").empty
+    assert Study("laptop").plan("table7").empty
     plan = Study("laptop", fresh=True).plan("table3")
     assert plan["work"].value_counts().to_dict() == {"training": 3, "readout": 3}
     seconds = plan.groupby("work")["seconds"]
