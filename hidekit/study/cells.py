@@ -75,7 +75,8 @@ def announce(missing: Missing, library: Library) -> None:
 
 def describe(cells: Sequence[Cell]) -> str:
     """Such as "L2P, DualPrompt and 3 more (CIFAR-100 with DINO-1K)"."""
-    variants = dict.fromkeys(cell.labels["variant"] for cell in cells)
+    names = (cell.labels["variant"] for cell in cells)
+    variants = dict.fromkeys(name[0] if isinstance(name, tuple) else name for name in names)
     configs = [cell.config for cell in cells]
     places = dict.fromkeys(f"{title(c.data)} with {title(c.backbone)}" for c in configs)
     where, seeds = listing(places, most=2), sorted({config.seed for config in configs})

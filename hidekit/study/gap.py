@@ -18,7 +18,7 @@ from hidekit.study.scope import Scope
 from hidekit.study.tables import paper_values
 
 ON_BATCH = "A value as published depends on the test batch, which holds one task's images."
-_WHOLE, _PUBLISHED = "All training images", ", as published"
+_WHOLE, _PUBLISHED = "All training images", " as published"
 _SWAPPED, _NEIGHBOURS = "Trained with the prompt swap", "Its neighbours' prompts"
 _UNEXPLAINED = "Unexplained"
 
