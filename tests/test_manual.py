@@ -29,6 +29,8 @@ TOO_LONG = {"lab", "figures", "reproduce", "overnight", "paper"}  # These are on
 def test_a_pages_examples_run(page, tiny, trained, tmp_path, monkeypatch):
     small = {key: value for key, value in tiny.items() if key != "scale"}
     small |= {"train_per_class": 40, "test_per_class": 20}
+    if page.name == "results.md":  # It reads shipped records.
+        small = {}
     resolve = config.resolve
     monkeypatch.setattr(config, "resolve", lambda given, **more: resolve(small | given, **more))
     shutil.copytree(trained.folder, tmp_path / "runs" / trained.folder.name)
