@@ -186,7 +186,8 @@ def judge(
                 row = row._replace(paper=gaps.iloc[0], paper_is_for=whose)
                 caveats += protocols(ran, paper)
                 if whose:
-                    caveats.append(f"The paper's values are for {whose}.")
+                    ours_are_for = title(here["backbone"].iloc[0])
+                    caveats.append(f"Beside {ours_are_for}, the paper's values are for {whose}.")
             if ours["about"] == LONE_RUN:
                 caveats.append(f"Where one side has one seed, a verdict is about {LONE_RUN}.")
             rows.append(row._replace(claimed=claimed, about=ours["about"]))
