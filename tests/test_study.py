@@ -205,7 +205,7 @@ def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
     trained = {m for m in METHODS if configure(method=m).method_class.trains} - {"naive", "sprompt"}
     fig2 = {(cell.config.method, cell.config.backbone) for cell in Study("laptop").cells("fig2")}
     on_both = {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
-    on_dino = {("hide", "dino-1k"), ("coda", "dino-1k")}
+    on_dino = {(m, "dino-1k") for m, _ in fig2 if m in trained} | {("hide", "dino-1k")}
     assert set(tries) == on_both | on_dino | {(m, b) for m, b in fig2 if m in trained}
     assert set(map(len, tries.values())) == {4}
 

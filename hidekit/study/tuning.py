@@ -58,10 +58,8 @@ def tuning(study: Scope) -> Figure:
     """The first four tries of `Study.tune` for each method and backbone, on 20 classes."""
     borrow = ("naive", "sprompt")  # They take the rates of HiDe-Prompt and S-Prompt++.
     trained = [n for n, method in REGISTRY.items() if method.trains and n not in borrow]
-    only = {
-        "facebook/dinov2-base": ["linear", "l2p", "dualprompt", "sprompt++", "coda"],  # Fig. 2
-        "dino-1k": ["hide", "coda"],
-    }
+    fig2 = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
+    only = {"facebook/dinov2-base": fig2, "dino-1k": [*fig2, "hide"]}
     tries = {}
     for backbone in study.backbones(also=[*only, "sup-21k"]):
         for name in only.get(backbone, trained):
