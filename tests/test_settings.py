@@ -143,6 +143,14 @@ def test_the_default_rate_falls_as_a_task_takes_more_steps(method):
     assert lr("paper", epochs=100) == lr("paper")
 
 
+def test_eases_rate_on_sup_21k_follows_the_resolution():
+    def lr(scale, **settings):
+        return configure(scale, method="ease", backbone="sup-21k", **settings).lr
+
+    assert lr("overnight") == lr("laptop", image_size=224) == 0.0002
+    assert lr("laptop") == lr("overnight", image_size=128) == 0.001
+
+
 def test_the_rate_follows_the_steps_in_ones_own_folders_and_in_later_learning(tiny, trained):
     few = configure(**tiny, batch_size=1, epochs=4)  # 96 steps
     assert configure(**tiny, batch_size=1, epochs=25).lr == pytest.approx(few.lr / 6)

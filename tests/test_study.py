@@ -232,6 +232,8 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
     for (method, backbone), by_rates in tries.items():
         *_, best = by_rates.values()
         for scale in ("laptop", "overnight"):
+            if (method, backbone, scale) == ("ease", "sup-21k", "overnight"):
+                continue  # It has a try of its own at 224 px.
             usual = configure(scale, method=method, backbone=backbone, train_per_class=50)
             chosen = by_rates[usual.lr, usual.head_lr]
             if backbone == "dino-1k":  # It keeps Sup-21K's lr unless a try is clearly better.

@@ -51,6 +51,8 @@ class EASE(Method):
                 self.lr, self.head_lr = 0.001, 0.01
             if case.tuned and case.backbone == "dinov2-small":
                 self.lr = 0.0003
+            if case.tuned and case.backbone == "sup-21k" and case.image_size >= 224:
+                self.lr = 0.0002
 
     def learn(self, task: Task) -> None:
         for name, tensor in train_adapters(self, task, "adapters", task.index).items():

@@ -42,6 +42,7 @@ class Situation:
         self._common = common
         self.scale, self.recipe, self.scenario = common.scale, common.recipe, common.scenario
         self.backbone, self.data = common.backbone, _benchmark(common.data)
+        self.image_size = common.image_size
         self.released = common.recipe == "released"
         # Whether the papers' settings apply. Otherwise it is those for few and small images.
         self.published = self.released or common.scale == "paper"
