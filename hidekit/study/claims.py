@@ -1,10 +1,14 @@
 """The two papers' claims in one table: for each image alone, and as their code evaluates."""
 
+from collections.abc import Callable
+from functools import partial
+
 import pandas as pd
 
 from hidekit import figures, probes
+from hidekit.methods.presets import Values
 from hidekit.runs.run import Run
-from hidekit.study.definitions import Drawn, Figure, figure
+from hidekit.study.definitions import SMALL_SCALES, Drawn, Figure, figure
 from hidekit.study.findings import Finding, Findings, combine, judge
 from hidekit.study.gap import ON_BATCH, published_record
 from hidekit.study.grid import Grid
@@ -29,27 +33,50 @@ def _as_published(run: Run) -> Run | None:
     return None
 
 
-@figure("table3-published", optional_at=["demo", "laptop", "overnight"])
+def _both_ways(results: pd.DataFrame, judged: Callable[[pd.DataFrame], Findings | None]) -> Drawn:
+    """Each gain for an image alone, beside the same gain as published."""
+    alone, published = judged(results), judged(as_published(results))
+    if alone is None or published is None:
+        return None, None
+    gains = pd.concat([alone.data, published.data], keys=[False, True])
+    gains = gains.rename_axis(["depends_on_batch", None]).reset_index(0).reset_index(drop=True)
+    gains["evaluation"] = gains["depends_on_batch"].map({False: "Alone", True: "As published"})
+    gains["paper"] = gains["paper"].where(gains["depends_on_batch"])
+    label = "Gain in final accuracy (points, 95% interval, for these two runs)"
+    plot = figures.difference_plot(
+        gains, results, y="question", col="place", hue="evaluation", label=label
+    )
+    rows = [row._replace(question=f"{row.question} (As published.)") for row in published.rows]
+    return plot, Findings(rows, results, [ON_BATCH])
+
+
+@figure("table3-published", optional_at=SMALL_SCALES)
 def table3_published(study: Scope) -> Figure:
-    """Each part's gain for an image alone, beside its gain as published."""
     table, draw_table = study.figure("table3")
 
     def draw(results: pd.DataFrame) -> Drawn:
-        alone, published = draw_table(results)[1], draw_table(as_published(results))[1]
-        if alone is None or published is None:
-            return None, None
-        gains = pd.concat([alone.data, published.data], keys=[False, True])
-        gains = gains.rename_axis(["depends_on_batch", None]).reset_index(0).reset_index(drop=True)
-        gains["evaluation"] = gains["depends_on_batch"].map({False: "Alone", True: "As published"})
-        gains["paper"] = gains["paper"].where(gains["depends_on_batch"])
-        label = "Gain in final accuracy (points, 95% interval, for these two runs)"
-        plot = figures.difference_plot(
-            gains, results, y="question", col="place", hue="evaluation", label=label
-        )
-        rows = [row._replace(question=f"{row.question} (As published.)") for row in published.rows]
-        return plot, Findings(rows, results, [ON_BATCH])
+        return _both_ways(results, lambda rows: draw_table(rows)[1])
 
     return Figure(Grid(table.variants, probes=[probes.as_published], **table.axes), draw)
+
+
+@figure("cr-forms", optional_at=SMALL_SCALES)
+def cr_forms(study: Scope) -> Figure:
+    """CR has three forms, and any of them might be the one behind Table 3's gain on DINO-1K."""
+    forms: dict[str, Values] = {
+        "CR on class means": {},
+        "CR on centroids": {"cr_form": "centroids"},
+        "CR as in Eq. 9": {"cr_form": "paper"},
+    }
+    questions = {f"Does {form} help?": (form, "No CR") for form in forms}
+    grid = Grid(
+        {"No CR": {"cr_weight": 0}} | forms,
+        method="hide",
+        backbone=study.backbones("dino-1k", also=["dino-1k"])[-1],
+        seed=study.seeds,
+        probes=[probes.as_published],
+    )
+    return Figure(grid, partial(_both_ways, judged=partial(judge, claims=questions, claimed=True)))
 
 
 @figure("claims", scales=["overnight", "paper"], optional_at=["overnight"])
