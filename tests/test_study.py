@@ -18,6 +18,7 @@ from hidekit.runs.engine import Job
 from hidekit.runs.records import config_of
 from hidekit.runs.sweep import METRICS
 from hidekit.study import Grid, NotRecorded, Study, judge, published, recorded, tabulate
+from hidekit.study.definitions import DEFINITIONS
 from hidekit.study.findings import Finding
 from hidekit.study.library import Library
 
@@ -153,6 +154,17 @@ def test_the_toggles_are_all_16_settings_on_both_backbones():
     assert parts == set(
         product(both, ["mean", "none"], [0.1, 0], ["tii", "keys"], ["tap", "trained"])
     )
+
+
+@pytest.mark.parametrize("scale", ["demo", "laptop", "overnight", "paper"])
+def test_a_figures_variants_are_different_runs_whatever_the_scales_defaults(scale):
+    study = Study(scale)
+    repeating = {"claims", "fig-a2", "gap"}  # Each shows one run in several places.
+    for name, definition in DEFINITIONS.items():
+        if scale in definition.scales and name not in repeating:
+            points = study.figure(name).grid.points()
+            runs = [study.configure(**settings).key() for _, settings in points]
+            assert len(set(runs)) == len(runs), name
 
 
 def test_the_papers_tables_have_every_cell_in_the_released_recipe(no_runs):

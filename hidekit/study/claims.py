@@ -1,7 +1,6 @@
 """The two papers' claims in one table: for each image alone, and as their code evaluates."""
 
 from collections.abc import Callable
-from functools import partial
 
 import pandas as pd
 
@@ -64,7 +63,7 @@ def table3_published(study: Scope) -> Figure:
 def cr_forms(study: Scope) -> Figure:
     """CR has three forms, and any of them might be the one behind Table 3's gain on DINO-1K."""
     forms: dict[str, Values] = {
-        "CR on class means": {},
+        "CR on class means": {"cr_form": "code"},
         "CR on centroids": {"cr_form": "centroids"},
         "CR as in Eq. 9": {"cr_form": "paper"},
     }
@@ -76,7 +75,11 @@ def cr_forms(study: Scope) -> Figure:
         seed=study.seeds,
         probes=[probes.as_published],
     )
-    return Figure(grid, partial(_both_ways, judged=partial(judge, claims=questions, claimed=True)))
+
+    def draw(results: pd.DataFrame) -> Drawn:
+        return _both_ways(results, lambda rows: judge(rows, questions, claimed=True))
+
+    return Figure(grid, draw)
 
 
 @figure("claims", scales=["overnight", "paper"], optional_at=["overnight"])
