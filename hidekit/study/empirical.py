@@ -174,7 +174,7 @@ def whole_benchmark(study: Scope) -> Figure:
 
 
 def _every_method(study: Scope) -> Grid:
-    backbones = study.backbones("sup-21k", also=["sup-21k"])
+    backbones = study.backbones("sup-21k", "dino-1k", also=["sup-21k"])
     variants = variants_of(REGISTRY)
     if study.scale in ("laptop", "overnight"):
         variants |= TWO_MODULES
