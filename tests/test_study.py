@@ -218,7 +218,8 @@ def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
     fig2 = {(cell.config.method, cell.config.backbone) for cell in Study("laptop").cells("fig2")}
     on_both = {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
     on_dino = {(m, "dino-1k") for m, _ in fig2 if m in trained} | {("hide", "dino-1k")}
-    assert set(tries) == on_both | on_dino | {(m, b) for m, b in fig2 if m in trained}
+    on_augreg = {(m, "augreg-21k") for m in ("linear", "ranpac", "hide", "hide+")}
+    assert set(tries) == on_both | on_dino | on_augreg | {(m, b) for m, b in fig2 if m in trained}
     assert set(map(len, tries.values())) == {4}
 
 
@@ -240,7 +241,8 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
     for record in sorted(Study("laptop").records("tuning"), key=lambda record: record["faa"]):
         config = config_of(record)
         tries.setdefault((config.method, config.backbone), {})[config.lr, config.head_lr] = record
-    assert {backbone for _, backbone in tries} == {*BACKBONES_OF_FIG2, "dino-1k"}
+    cautious = ("dino-1k", "augreg-21k")  # A rate changes there only if a try is clearly better.
+    assert {backbone for _, backbone in tries} == {*BACKBONES_OF_FIG2, *cautious}
     for (method, backbone), by_rates in tries.items():
         *_, best = by_rates.values()
         for scale in ("laptop", "overnight"):
@@ -248,7 +250,7 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
                 continue  # It has a try of its own at 224 px.
             usual = configure(scale, method=method, backbone=backbone, train_per_class=50)
             chosen = by_rates[usual.lr, usual.head_lr]
-            if backbone == "dino-1k":  # It keeps Sup-21K's lr unless a try is clearly better.
+            if backbone in cautious:
                 assert hidekit.compare(best, chosen)["low"] < 0
             else:
                 assert chosen is best, (scale, method, backbone)

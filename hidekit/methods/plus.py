@@ -98,7 +98,7 @@ class HiDePlus(WithinTask):
                     self.routing = "merged"
             if case.tuned and case.backbone == "dinov2-small":
                 self.head_lr = 0.003
-            if case.tuned and case.backbone == "sup-21k":
+            if case.tuned and case.backbone in ("sup-21k", "augreg-21k"):
                 self.lr = 0.003
 
     def learn(self, task: Task) -> None:
@@ -194,6 +194,12 @@ class HiDePlus(WithinTask):
         if (config.trained_tasks or math.inf) >= config.tasks and not config.continues:
             named = without(named, "trained_tasks")
         return super().training_name(config, named)
+
+    @classmethod
+    def passes_per_image(cls, config: Config) -> tuple[float, float]:
+        """The drift map also needs each task's images under the LoRA before the merge."""
+        train, test = super().passes_per_image(config)
+        return train + (config.tasks - 1) / config.tasks, test
 
     @classmethod
     def variant_title(cls, config: Config) -> str:

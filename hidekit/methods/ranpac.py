@@ -178,7 +178,7 @@ class RanPAC(RandomProjection):
                 self.lr, self.head_lr = 0.001, 0.01
             if case.tuned and case.backbone == "dinov2-small":
                 self.head_lr = 0.03
-            if case.tuned and case.backbone == "sup-21k":
+            if case.tuned and case.backbone in ("sup-21k", "augreg-21k"):
                 self.lr = 0.003
 
     def learn(self, task: Task) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 SMALL_SCALES = ("demo", "laptop", "overnight")
 UNDAMPED: Values = {"method": "hide+", "damping": 0, "ensemble": "mean"}
 TWO_MODULES = {"HiDe+, two modules": UNDAMPED | {"routing": "both", "trained_tasks": 10}}
-"""HiDe+ with a second, fixed module in place of damping. The records at 224 px are of this one."""
+"""HiDe+ with a second, fixed module in place of damping. The whole benchmark has only this one."""
 Drawn = tuple[Any, Findings | None]
 """A plot or a table, and its findings. Either may be None."""
 

@@ -59,14 +59,18 @@ def tuning(study: Scope) -> Figure:
     borrow = ("naive", "sprompt")  # They take the rates of HiDe-Prompt and S-Prompt++.
     trained = [n for n, method in REGISTRY.items() if method.trains and n not in borrow]
     fig2 = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
-    only = {"facebook/dinov2-base": fig2, "dino-1k": [*fig2, "hide"]}
+    only = {
+        "facebook/dinov2-base": fig2,
+        "dino-1k": [*fig2, "hide"],
+        "augreg-21k": ["linear", "ranpac", "hide", "hide+"],
+    }
     tries = {}
     for backbone in study.backbones(also=[*only, "sup-21k"]):
         for name in only.get(backbone, trained):
             for rates in chain(*map(combinations, searches(name, backbone))):
                 label = ", ".join(f"{key}={rate:g}" for key, rate in rates.items())
                 settings = {"method": name, "backbone": backbone} | rates
-                if name == "hide+":
+                if name == "hide+" and backbone != "augreg-21k":
                     settings |= UNDAMPED | {"routing": "corrected"}
                 tries[f"{title(name)} on {title(backbone)}", label] = settings
     streams = study.streams({"": {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}})
