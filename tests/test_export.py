@@ -254,6 +254,12 @@ def test_methods_are_sorted_and_stay_legible_in_a_narrow_column(trained):
         assert ("made here" in " ".join(svg_texts(svg))) == footer
 
 
+def test_a_row_does_not_rise_by_lacking_the_harder_panel():
+    rows = [("easy", "weak", 83), ("easy", "strong", 86), ("hard", "strong", 60)]
+    plot = figures.dot_plot(pd.DataFrame(rows, columns=["data", "variant", "value"]), col="data")
+    assert [label.get_text() for label in plot.axes[0].get_yticklabels()] == ["strong", "weak"]
+
+
 def test_a_routers_choice_stands_apart_from_the_predicted_classs_task(trained):
     plot = figures.methods_plot([trained, trained.vary(method="ncm")], "task_accuracy")
     assert {ax.get_title(): list(marks(ax, "o")) for ax in plot.axes} == {

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from hidekit.core.errors import HidekitError, check_choice, check_frame
 from hidekit.figures.canvas import Plot, heat_map, new_plot
-from hidekit.figures.intervals import dot_plot, estimates
+from hidekit.figures.intervals import dot_plot, estimates, ranked
 from hidekit.figures.names import full_name
 from hidekit.figures.style import literal_style, markers, palette
 from hidekit.runs import metrics
@@ -170,6 +170,6 @@ def methods_plot(runs: Runs, metric: str = "faa") -> Plot:
     storing = [bool(record.get("stores_images")) for record in frame["run"]]
     frame.loc[storing, "method"] += " (stores images)"
     means = estimates(frame, metric, by=["setting", "method"])
-    order = means.groupby("method")["value"].mean().sort_values(ascending=metric == "ffm").index
+    order = ranked(means, "value", "method", "setting", ascending=metric == "ffm")
     label = METRICS[metric] + (", 95% interval" if means["low"].notna().any() else "")
     return dot_plot(means, runs, y="method", col="setting", order=order, label=label)

@@ -65,7 +65,7 @@ def dots(
     as a cross in place of the dot.
     """
     _require(frame, x, y)
-    names = _largest_first(frame, x, y) if order is None else list(order)
+    names = ranked(frame, x, y) if order is None else list(order)
     rows = frame[frame[y].isin(names)].reset_index(drop=True)
     if rows.duplicated([y, hue] if hue else [y]).any():
         raise HidekitError(f"Several rows have the same {y!r}; figures.estimates averages seeds.")
@@ -108,7 +108,7 @@ def dot_plot(
 ) -> Plot:
     """A whole figure of `dots`, with a panel for each value of the column `col`."""
     _require(frame, x, y)
-    options.setdefault("order", _largest_first(frame, x, y))
+    options.setdefault("order", ranked(frame, x, y, col))
     return _panels(partial(dots, x=x, y=y, **options), frame, runs, col, label, options)
 
 
@@ -189,9 +189,16 @@ def _legend_entries(rows: pd.DataFrame, ax: Axes, colours: dict[Any, str]) -> No
         ax.plot([], [], linestyle="none", label=label, color=colour, **mark)
 
 
-def _largest_first(frame: pd.DataFrame, x: str, y: str) -> list[Any]:
-    means = frame.groupby(y, sort=False)[x].mean()
-    return list(means.sort_values(ascending=False, kind="stable").index)
+def ranked(
+    frame: pd.DataFrame, x: str, y: str, col: str | None = None, *, ascending: bool = False
+) -> list[Any]:
+    """The names in `y` by their mean in the fullest panels, so none gains by missing a hard one."""
+    values = frame[x]
+    if col:
+        sizes = frame.groupby(col)[y].transform("nunique")
+        values = values.where(sizes == sizes.max())
+    means = values.groupby(frame[y], sort=False).mean()
+    return list(means.sort_values(ascending=ascending, kind="stable").index)
 
 
 def _title(name: object) -> str:
