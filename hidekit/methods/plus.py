@@ -197,9 +197,12 @@ class HiDePlus(WithinTask):
 
     @classmethod
     def passes_per_image(cls, config: Config) -> tuple[float, float]:
-        """The drift map also needs each task's images under the LoRA before the merge."""
         train, test = super().passes_per_image(config)
-        return train + (config.tasks - 1) / config.tasks, test
+        if config.routing in ("merged", "both", "corrected"):
+            train += (config.tasks - 1) / config.tasks  # For the drift map, under the earlier LoRA.
+        if config.routing in ("both", "frozen"):
+            train += 1  # Under the first LoRA, or under none.
+        return train, 1 if config.routing == "first" else test
 
     @classmethod
     def variant_title(cls, config: Config) -> str:
