@@ -217,7 +217,8 @@ def test_every_method_gets_equally_many_tries_on_validation_images(no_runs):
     trained = {m for m in METHODS if configure(method=m).method_class.trains} - {"naive", "sprompt"}
     fig2 = {(cell.config.method, cell.config.backbone) for cell in Study("laptop").cells("fig2")}
     on_both = {(m, b) for m in trained for b in ("dinov2-small", "sup-21k")}
-    on_dino = {(m, "dino-1k") for m, _ in fig2 if m in trained} | {("hide", "dino-1k")}
+    on_dino = {(m, "dino-1k") for m, _ in fig2 if m in trained}
+    on_dino |= {("hide", "dino-1k"), ("hide+", "dino-1k")}
     on_augreg = {(m, "augreg-21k") for m in ("linear", "ranpac", "hide", "hide+")}
     assert set(tries) == on_both | on_dino | on_augreg | {(m, b) for m, b in fig2 if m in trained}
     assert set(map(len, tries.values())) == {4}
@@ -250,7 +251,7 @@ def test_each_methods_rates_are_those_of_its_best_try(no_runs):
                 continue  # It has a try of its own at 224 px.
             usual = configure(scale, method=method, backbone=backbone, train_per_class=50)
             chosen = by_rates[usual.lr, usual.head_lr]
-            if backbone in cautious:
+            if backbone in cautious or (method, backbone) == ("hide+", "dinov2-small"):
                 assert hidekit.compare(best, chosen)["low"] < 0
             else:
                 assert chosen is best, (scale, method, backbone)

@@ -13,8 +13,15 @@ if TYPE_CHECKING:
     from hidekit.study.scope import Scope
 
 SMALL_SCALES = ("demo", "laptop", "overnight")
-UNDAMPED: Values = {"method": "hide+", "damping": 0, "ensemble": "mean"}
-TWO_MODULES = {"HiDe+, two modules": UNDAMPED | {"routing": "both", "trained_tasks": 10}}
+TWO_MODULES: dict[str, Values] = {
+    "HiDe+, two modules": {
+        "method": "hide+",
+        "routing": "both",
+        "damping": 0,
+        "ensemble": "mean",
+        "trained_tasks": 10,
+    }
+}
 """HiDe+ with a second, fixed module in place of damping. The whole benchmark has only this one."""
 Drawn = tuple[Any, Findings | None]
 """A plot or a table, and its findings. Either may be None."""

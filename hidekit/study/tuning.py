@@ -10,7 +10,7 @@ from hidekit.methods.presets import Values
 from hidekit.runs.config import configure, untuned_rates
 from hidekit.runs.records import title
 from hidekit.runs.tuning import combinations
-from hidekit.study.definitions import TWO_MODULES, UNDAMPED, Drawn, Figure, figure
+from hidekit.study.definitions import TWO_MODULES, Drawn, Figure, figure
 from hidekit.study.grid import Grid, variants_of
 from hidekit.study.scope import Scope
 from hidekit.study.tables import tabulate
@@ -61,7 +61,7 @@ def tuning(study: Scope) -> Figure:
     fig2 = ["linear", "l2p", "dualprompt", "sprompt++", "coda"]
     only = {
         "facebook/dinov2-base": fig2,
-        "dino-1k": [*fig2, "hide"],
+        "dino-1k": [*fig2, "hide", "hide+"],
         "augreg-21k": ["linear", "ranpac", "hide", "hide+"],
     }
     tries = {}
@@ -70,8 +70,6 @@ def tuning(study: Scope) -> Figure:
             for rates in chain(*map(combinations, searches(name, backbone))):
                 label = ", ".join(f"{key}={rate:g}" for key, rate in rates.items())
                 settings = {"method": name, "backbone": backbone} | rates
-                if name == "hide+" and backbone != "augreg-21k":
-                    settings |= UNDAMPED | {"routing": "corrected"}
                 tries[f"{title(name)} on {title(backbone)}", label] = settings
     streams = study.streams({"": {"tasks": 4, "classes_per_task": 5, "test_per_class": 40}})
 
