@@ -127,9 +127,13 @@ def test_the_suite_has_three_seeds_on_its_first_stream_alone():
     assert seeds == {("cifar100", 10, seed) for seed in (4, 5, 6)} | others
 
 
-@pytest.mark.parametrize("routing", get_args(plus.Routing))
-def test_the_cost_estimate_counts_the_passes_that_a_run_makes(tiny, tmp_path, routing):
-    run = hidekit.run(**tiny, method="hide+", routing=routing, out=tmp_path)
+@pytest.mark.parametrize(
+    "settings",
+    [{"routing": routing} for routing in get_args(plus.Routing)]
+    + [{"trained_tasks": tasks} for tasks in (1, 2)],
+)
+def test_the_cost_estimate_counts_the_passes_that_a_run_makes(tiny, tmp_path, settings):
+    run = hidekit.run(**tiny, method="hide+", **settings, out=tmp_path)
     per_train, per_test = run.config.method_class.passes_per_image(run.config)
     estimate = per_train * len(run._stream.train) + per_test * len(run._stream.test)
     assert run.record["passes"] == pytest.approx(estimate, rel=0.03)
