@@ -21,7 +21,6 @@ from hidekit.core.errors import HidekitError
 from hidekit.core.settings import Count, Readout, Share, Weight
 from hidekit.data.images import Image
 from hidekit.data.stream import Task, class_tasks
-from hidekit.methods import trainer
 from hidekit.methods.base import Config, Prediction, pack, unpack, without
 from hidekit.methods.heads import Pooled, discriminant, pool, shrunk
 from hidekit.methods.hide.wtp import Learned, WithinTask
@@ -198,10 +197,12 @@ class HiDePlus(WithinTask):
 
     @classmethod
     def passes_per_image(cls, config: Config) -> tuple[float, float]:
+        train, test = super().passes_per_image(config)
         trained = min(config.trained_tasks or config.tasks, config.tasks)
-        share = trained / config.tasks
-        train = 1 + share * trainer.STEP_PASSES * config.keep_patches * config.epochs
-        test = 1 + share * config.interim_share * (trained - 1) / 2
+        if trained < config.tasks:  # Once the LoRA stops changing, an image needs only one pass.
+            share = trained / config.tasks
+            train = 1 + (train - 1) * share
+            test = 1 + (test - 1) * share * (trained - 1) / (config.tasks - 1)
         if config.routing in ("merged", "both", "corrected"):
             train += (trained - 1) / config.tasks  # For the drift map, under the earlier LoRA.
         if config.routing in ("both", "frozen"):
